@@ -1,0 +1,79 @@
+"""Typed pipelines for radio astronomy.
+
+Names are imported on first use, so that `ninja --help` doesn't pay for pydantic.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from shinobi.dataset_access import (
+        DatasetAccess as DatasetAccess,
+        DatasetColumns as DatasetColumns,
+        DatasetMode as DatasetMode,
+        DatasetSelection as DatasetSelection,
+        DatasetTable as DatasetTable,
+    )
+    from shinobi.datasets import (
+        CasaTab as CasaTab,
+        CasaTable as CasaTable,
+        MeasurementSetV2 as MeasurementSetV2,
+        MSv2 as MSv2,
+    )
+    from shinobi.engine.api import run as run
+    from shinobi.engine.pipeline import ExecContext as ExecContext
+    from shinobi.exceptions import (
+        DatasetAccessError as DatasetAccessError,
+        DatasetLifecycleUnavailableError as DatasetLifecycleUnavailableError,
+        DatasetLifecycleViolationError as DatasetLifecycleViolationError,
+    )
+    from shinobi.hooks import hookimpl as hookimpl
+    from shinobi.resources import Resources as Resources
+    from shinobi.schema.decorators import pystep as pystep, step as step
+    from shinobi.schema.modelgen import build_model as build_model
+    from shinobi.schema.params import (
+        Mutability as Mutability,
+        ParamMeta as ParamMeta,
+        ParamPattern as ParamPattern,
+        ParamSegment as ParamSegment,
+        Policies as Policies,
+    )
+    from shinobi.schema.recipe import LoopRef as LoopRef, Recipe as Recipe
+    from shinobi.schema.scope import Cab as Cab, Scope as Scope
+    from shinobi.schema.stepref import (
+        LoopIteration as LoopIteration,
+        ScatterSpec as ScatterSpec,
+        StepRef as StepRef,
+    )
+    from shinobi.schema.wiring import InputRef as InputRef, OutputRef as OutputRef, fmt as fmt
+else:
+    _EXPORTS = {
+        "dataset_access": "DatasetAccess DatasetColumns DatasetMode DatasetSelection DatasetTable",
+        "datasets": "CasaTab CasaTable MeasurementSetV2 MSv2",
+        "engine.api": "run",
+        "engine.pipeline": "ExecContext",
+        "exceptions": "DatasetAccessError DatasetLifecycleUnavailableError"
+        " DatasetLifecycleViolationError",
+        "hooks": "hookimpl",
+        "resources": "Resources",
+        "schema.decorators": "pystep step",
+        "schema.modelgen": "build_model",
+        "schema.params": "Mutability ParamMeta ParamPattern ParamSegment Policies",
+        "schema.recipe": "LoopRef Recipe",
+        "schema.scope": "Cab Scope",
+        "schema.stepref": "LoopIteration ScatterSpec StepRef",
+        "schema.wiring": "InputRef OutputRef fmt",
+    }
+    _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'shinobi' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"shinobi.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

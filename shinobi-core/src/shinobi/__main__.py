@@ -1,0 +1,3 @@
+from shinobi.cli import main
+
+main()

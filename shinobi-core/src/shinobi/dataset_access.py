@@ -1,0 +1,112 @@
+"""What a step declares that it does to a dataset."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Self
+
+from pydantic import ConfigDict, NonNegativeInt, field_validator, model_validator
+
+from shinobi.declaration import Declaration
+
+
+class DatasetMode(StrEnum):
+    """How a step uses a dataset."""
+
+    READ = "read"
+    WRITE = "write"
+    CREATE = "create"
+
+
+class DatasetTable(StrEnum):
+    """The standard tables of a Measurement Set."""
+
+    MAIN = "MAIN"
+    ANTENNA = "ANTENNA"
+    DATA_DESCRIPTION = "DATA_DESCRIPTION"
+    DOPPLER = "DOPPLER"
+    FEED = "FEED"
+    FIELD = "FIELD"
+    FLAG_CMD = "FLAG_CMD"
+    FREQ_OFFSET = "FREQ_OFFSET"
+    HISTORY = "HISTORY"
+    OBSERVATION = "OBSERVATION"
+    POINTING = "POINTING"
+    POLARIZATION = "POLARIZATION"
+    PROCESSOR = "PROCESSOR"
+    SOURCE = "SOURCE"
+    SPECTRAL_WINDOW = "SPECTRAL_WINDOW"
+    STATE = "STATE"
+    SYSCAL = "SYSCAL"
+    WEATHER = "WEATHER"
+
+
+class DatasetColumns(Declaration):
+    """The columns that a step uses. A name may hold an input of the step: "MODEL_{suffix}"."""
+
+    model_config = ConfigDict(frozen=True)
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    create: tuple[str, ...] = ()
+    remove: tuple[str, ...] = ()
+
+    @field_validator("*")
+    @classmethod
+    def _check_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            if not re.fullmatch(r"(?:[^\s{}]|\{[A-Za-z_]\w*\})+", name):
+                raise ValueError(f"{name!r} is not a column name or a plain {{input}} template")
+        return names
+
+
+class DatasetSelection(Declaration):
+    """The rows that a step uses: half-open row ranges, and sets of ids."""
+
+    model_config = ConfigDict(frozen=True)
+
+    row_ranges: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] = ()
+    data_description_ids: tuple[NonNegativeInt, ...] = ()
+    field_ids: tuple[NonNegativeInt, ...] = ()
+    observation_ids: tuple[NonNegativeInt, ...] = ()
+    scan_numbers: tuple[NonNegativeInt, ...] = ()
+    array_ids: tuple[NonNegativeInt, ...] = ()
+
+    @model_validator(mode="after")
+    def _check_ranges(self) -> Self:
+        for start, stop in self.row_ranges:
+            if stop <= start:
+                raise ValueError(f"the row range ({start}, {stop}) must stop after it starts")
+        return self
+
+
+class DatasetAccess(Declaration):
+    """The contract between a step and the dataset in its input or output `field`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    field: str
+    mode: DatasetMode
+    table: DatasetTable = DatasetTable.MAIN
+    columns: DatasetColumns | None = None
+    selection: DatasetSelection | None = None
+    allow_row_count_change: bool = False
+    allow_schema_change: bool = False
+    allow_keyword_change: bool = False
+    allow_subtable_change: tuple[str, ...] = ()
+    allow_present_subtable_rewrite: bool = False
+    root_field: str | None = None
+    reservation: Path | None = None
+
+    @model_validator(mode="after")
+    def _check_permissions(self) -> Self:
+        columns = self.columns or DatasetColumns()
+        reshapes = columns.create or columns.remove
+        if self.mode is DatasetMode.READ:
+            granted = [name for name, value in self if name.startswith("allow_") and value]
+            if granted or reshapes or columns.write:
+                asked = granted[0] if granted else "columns to write, create or remove"
+                raise ValueError(f"a read access can't have {asked}; use mode='write'")
+        elif self.mode is DatasetMode.WRITE and reshapes and not self.allow_schema_change:
+            raise ValueError("creating or removing columns needs allow_schema_change=True")
+        return self

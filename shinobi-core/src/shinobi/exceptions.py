@@ -1,0 +1,90 @@
+"""The errors that shinobi raises, and the wording of a misspelt name."""
+
+from collections.abc import Iterable
+
+
+class ShinobiError(Exception):
+    """Base of every error that is explained to the user without a traceback."""
+
+
+class ParameterError(ShinobiError):
+    """A step's inputs or outputs don't fit its schema."""
+
+
+class BackendError(ShinobiError):
+    """A backend could not start or follow a command."""
+
+
+class CabRunError(ShinobiError):
+    """A step's command failed."""
+
+
+class StepError(ShinobiError):
+    """A step failed for a reason that no other class covers."""
+
+
+class CabLoadError(ShinobiError):
+    """A cab definition could not be loaded."""
+
+
+class ConfigLoadError(ShinobiError):
+    """A configuration or worker schema could not be loaded."""
+
+
+class ReplayError(ShinobiError):
+    """A run manifest can't be replayed on the given target."""
+
+
+class UnsupportedFlavourError(ShinobiError):
+    """A cab's command is code, not the name of a program."""
+
+
+class PluginError(ShinobiError):
+    """Installed plugins contradict each other, or one can't be used."""
+
+
+class DatasetAccessError(ShinobiError, ValueError):
+    """A dataset access declaration can't be resolved safely."""
+
+
+class DatasetLifecycleUnavailableError(ShinobiError):
+    """A step has a strict dataset, and nothing can enforce its contract."""
+
+
+class DatasetLifecycleViolationError(ShinobiError):
+    """A step changed a strict dataset in a way that it didn't declare."""
+
+
+class RecipeGraphError(ShinobiError, ValueError):
+    """A recipe's wiring is invalid."""
+
+
+class DefinitionError(ShinobiError, TypeError):
+    """A function can't be used as a step, or returned the wrong thing."""
+
+
+class UnknownNameError(ShinobiError, AttributeError):
+    """A wiring proxy or a result was asked for a name that it doesn't have."""
+
+
+class UnknownBackendError(BackendError, ValueError):
+    """No backend is registered under a name."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str], where: str = "") -> str:
+    """Say that `name` is no known `kind`, and offer the nearest names that are."""
+    from difflib import get_close_matches
+
+    names = list(known)
+    problem = f"unknown {kind} {name!r}" + (f" {where}" if where else "")
+    by_lower = {each.lower(): each for each in names}
+    if nearest := get_close_matches(str(name).lower(), by_lower, n=1):
+        return f"{problem}; did you mean {by_lower[nearest[0]]!r}?"
+    return f"{problem}; choose from {shortlist(names, 12)}" if names else f"{problem}; there is none"
+
+
+def shortlist(names: Iterable[str], limit: int = 4) -> str:
+    """Join names, giving only a count for those past `limit`."""
+    listed = list(names)
+    more = f" and {len(listed) - limit} more" if len(listed) > limit else ""
+    return ", ".join(listed[:limit]) + more

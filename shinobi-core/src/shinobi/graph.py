@@ -1,0 +1,128 @@
+"""A recipe's wiring, checked and turned into a dependency graph."""
+
+import heapq
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from shinobi.exceptions import RecipeGraphError, shortlist, unknown
+from shinobi.schema.annotations import alternatives
+from shinobi.schema.recipe import Recipe
+from shinobi.schema.stepref import StepRef
+from shinobi.schema.templates import Unknown, render
+from shinobi.schema.wiring import InputRef, OutputRef, Template, parts, substitute
+
+__all__ = ["RecipeGraph", "RecipeGraphError", "build_graph"]
+
+_SAMPLES = {int: 1, float: 1.0, bool: True, str: "x" * 64, Path: Path("x/x")}
+
+
+class RecipeGraph(NamedTuple):
+    """Which steps each step waits for, and which wait for it, by index in `recipe.steps`."""
+
+    names: list[str]
+    deps: list[set[int]]
+    dependents: list[set[int]]
+
+    def topological_indices(self) -> list[int]:
+        """The order of a run with one worker: always the first declared step that can start."""
+        waiting = [len(deps) for deps in self.deps]
+        ready = [index for index, count in enumerate(waiting) if not count]
+        order = []
+        while ready:
+            order.append(heapq.heappop(ready))
+            for index in self.dependents[order[-1]]:
+                waiting[index] -= 1
+                if not waiting[index]:
+                    heapq.heappush(ready, index)
+        return order
+
+
+def build_graph(recipe: Recipe) -> RecipeGraph:
+    """Check every name, reference and template in `recipe`, and that it has no cycle."""
+    wiring = _Wiring(recipe)
+    deps = [wiring.of_step(ref) for ref in recipe.steps]
+    for field, source in recipe.output_wiring.items():
+        where = f"of recipe {recipe.name!r}"
+        if not recipe.provides(field):
+            raise RecipeGraphError(
+                unknown("output", field, recipe.outputs_model.model_fields, where)
+            )
+        wiring.of_source(source, f"in the output {field!r} {where}")
+    dependents: list[set[int]] = [set() for _ in deps]
+    for index, needed in enumerate(deps):
+        for other in needed:
+            dependents[other].add(index)
+    graph = RecipeGraph(list(wiring.places), deps, dependents)
+    if any(other >= index for index, needed in enumerate(deps) for other in needed):
+        _refuse_cycle(recipe, graph)
+    return graph
+
+
+def _refuse_cycle(recipe: Recipe, graph: RecipeGraph) -> None:
+    stuck = set(range(len(graph.names))).difference(graph.topological_indices())
+    if not stuck:
+        return
+    # Every stuck step waits for another, so following them must come round.
+    trail: dict[int, None] = {}
+    index = min(stuck)
+    while index not in trail:
+        trail[index] = None
+        index = min(graph.deps[index] & stuck)
+    cycle = [graph.names[each] for each in list(trail)[list(trail).index(index) :]]
+    raise RecipeGraphError(
+        f"recipe {recipe.name!r} has a cycle: each of {shortlist(cycle, 12)} waits for the next"
+    )
+
+
+class _Wiring:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.places: dict[str, int] = {}
+        for place, ref in enumerate(recipe.steps):
+            if self.places.setdefault(ref.name, place) != place:
+                raise RecipeGraphError(f"recipe {recipe.name!r} has two steps called {ref.name!r}")
+
+    def of_step(self, ref: StepRef) -> set[int]:
+        """The steps that `ref` waits for."""
+        where = f"in step {ref.name!r} of recipe {self.recipe.name!r}"
+        for field in (*ref.wiring, *ref.params, *(ref.scatter.fields if ref.scatter else ())):
+            if not ref.step.accepts(field):
+                raise RecipeGraphError(unknown("input", field, ref.step.input_names(field), where))
+        return self.of_source(ref.wiring, where).union(self._place(n, where) for n in ref.after)
+
+    def of_source(self, source: Any, where: str) -> set[int]:
+        """The steps whose outputs `source` uses."""
+        places = set()
+        for part in parts(source):
+            if isinstance(part, Template):
+                try:
+                    substitute(part, self._sample, render)
+                except ValueError as error:
+                    raise RecipeGraphError(f"{where}, {error}") from None
+            elif isinstance(part, OutputRef):
+                places.add(place := self._place(part.step, where))
+                scope = self.recipe.steps[place].step
+                if not scope.provides(part.field):
+                    outputs, of = scope.outputs_model.model_fields, f"of {part.step!r} {where}"
+                    raise RecipeGraphError(unknown("output", part.field, outputs, of))
+            elif not self.recipe.accepts(part.field):
+                inputs = self.recipe.input_names()
+                raise RecipeGraphError(unknown("recipe input", part.field, inputs, where))
+        return places
+
+    def _place(self, step: str, where: str) -> int:
+        if step not in self.places:
+            raise RecipeGraphError(unknown("step", step, self.places, where))
+        return self.places[step]
+
+    def _sample(self, ref: InputRef | OutputRef) -> Any:
+        """A value of the reference's type, to try a template on."""
+        model, gathered = self.recipe.inputs_model, False
+        if isinstance(ref, OutputRef):
+            producer = self.recipe.steps[self.places[ref.step]]
+            model, gathered = producer.step.outputs_model, producer.scatter is not None
+        field = model.model_fields.get(ref.field)
+        match alternatives(field.annotation) if field and not gathered else None:
+            case [only] if isinstance(only, type) and only in _SAMPLES:
+                return _SAMPLES[only]
+        return Unknown("")

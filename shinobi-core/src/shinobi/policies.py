@@ -1,0 +1,114 @@
+"""Turning a cab and its inputs into a command line."""
+
+import shlex
+from collections.abc import Mapping
+from enum import Enum
+from functools import lru_cache
+from pathlib import PurePath
+from typing import Any
+
+from shinobi.exceptions import ParameterError, UnsupportedFlavourError
+from shinobi.schema.annotations import COLLECTIONS
+from shinobi.schema.params import NO_META, ParamMeta, Policies
+from shinobi.schema.scope import Cab
+from shinobi.schema.templates import path_text
+from shinobi.schema.validation import with_implicit
+
+
+def build_argv(cab: Cab, resolved: Mapping[str, Any]) -> list[str]:
+    """The command, head positionals, options and positionals, each in declaration order.
+
+    An input that is None is left out. Dynamically named inputs follow the declared ones.
+    """
+    if cab.flavour != "binary":
+        raise UnsupportedFlavourError(
+            f"cab {cab.name!r} has the flavour {cab.flavour!r}; only a 'binary' cab has a"
+            " command line"
+        )
+    values = with_implicit(cab, dict(resolved))
+    fields = cab.inputs_model.__pydantic_fields__
+    metas = {name: cab.field_meta.get(name, NO_META) for name in fields if name in values}
+    metas |= {n: meta for n in values if n not in fields and (meta := cab.match_pattern(n))}
+    head, options, tail = list(_command(cab.command)), list[str](), list[str]()
+    for name, meta in metas.items():
+        if (value := values[name]) is None:
+            continue
+        try:
+            if meta.positional_head or meta.positional:
+                (head if meta.positional_head else tail).extend(_tokens(cab.policies, meta, value))
+            else:
+                options += _option(cab.policies, meta, cab.param_name(name), value)
+        except ValueError as error:
+            raise ParameterError(f"{name}: {error}") from None
+    return head + options + tail
+
+
+@lru_cache(maxsize=1024)
+def _command(command: str) -> tuple[str, ...]:
+    try:
+        program, *arguments = shlex.split(command)
+    except ValueError:
+        raise ParameterError(f"the command {command!r} is empty or has an open quote") from None
+    return program, *arguments
+
+
+def _option(policies: Policies, meta: ParamMeta, name: str, value: Any) -> list[str]:
+    flag = policies.arg_name(name)
+    if isinstance(value, bool) and not policies.key_value:
+        explicit = policies.explicit_true if value else policies.explicit_false
+        if not explicit:
+            return [flag] if value else []
+    tokens = _tokens(policies, meta, value)
+    if isinstance(value, COLLECTIONS) and _list_style(policies, meta) == "list":
+        return [flag, *tokens] if tokens else []
+    if policies.key_value:
+        return [f"{flag}={token}" for token in tokens]
+    return [word for token in tokens for word in (flag, token)]
+
+
+def _list_style(policies: Policies, meta: ParamMeta) -> str:
+    """ "list" for a word per item, "repeat" for an option per item, "[]", or a separator."""
+    if meta.repeat_as_tokens:
+        return "list"
+    if policies.repeat_list and not policies.key_value and not policies.repeat:
+        return "repeat"
+    return policies.repeat or policies.list_sep
+
+
+def _tokens(policies: Policies, meta: ParamMeta, value: Any) -> list[str]:
+    if not isinstance(value, COLLECTIONS):
+        return [_text(policies, value)]
+    style = _list_style(policies, meta)
+    items = [_text(policies, item) for item in value]
+    if isinstance(value, set | frozenset):
+        items.sort()
+    if style in ("list", "repeat"):
+        return items
+    separator = "," if style == "[]" else style
+    for item, text in zip(value, items, strict=True):
+        if separator and separator in text and not isinstance(item, COLLECTIONS):
+            raise ValueError(
+                f"the item {text!r} holds {separator!r}, so the tool would read it as several;"
+                " split it, or give the cab another list_sep or repeat_as_tokens"
+            )
+    joined = separator.join(items)
+    return [f"[{joined}]" if style == "[]" else joined]
+
+
+def _text(policies: Policies, value: Any) -> str:
+    if isinstance(value, bool):
+        return policies.true_token if value else policies.false_token
+    if isinstance(value, COLLECTIONS):
+        return f"[{','.join(_text(policies, item) for item in value)}]"
+    if isinstance(value, Enum):
+        value = value.value
+    text = path_text(value) if isinstance(value, PurePath) else str(value)
+    if "\0" in text:
+        raise ValueError("a command line can't hold a NUL character")
+    return text
+
+
+def command_line(argv: list[str], env: Mapping[str, str]) -> str:
+    """The line that does the same when pasted into a shell."""
+    settings = "".join(f"{name}={shlex.quote(value)} " for name, value in env.items())
+    return settings + shlex.join(argv)

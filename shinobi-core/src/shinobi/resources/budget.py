@@ -1,0 +1,130 @@
+"""Admission of steps against a shared pool of cores, memory and GPUs."""
+
+import threading
+from operator import add, sub
+
+from shinobi.resources.footprint import Resources
+
+# Microcores, bytes and GPUs: integers, so that a long run's sums don't drift.
+_Amount = tuple[int, ...]
+_NOTHING: _Amount = (0, 0, 0)
+_MICRO = 1_000_000
+
+
+class Budget:
+    """One pool, shared by all the schedulers of a run.
+
+    A thread that is refused keeps its place in a queue, so small steps can't starve a large
+    one. They may overtake it only through `try_backfill`, which never delays it.
+    """
+
+    def __init__(self, total: Resources) -> None:
+        self.total = total
+        self._limits = [
+            (index, limit)
+            for index, (limit, (_, declared)) in enumerate(
+                zip(self._amount(total), total, strict=True)
+            )
+            if declared is not None
+        ]
+        self._reserved = self._backfilled = _NOTHING
+        self._queue: dict[int, None] = {}
+        self._generation = 0
+        self._changed = threading.Condition()
+
+    @property
+    def reserved(self) -> Resources:
+        """What running steps hold now."""
+        cpus, memory, gpus = self._reserved
+        return Resources(cpus=cpus / _MICRO, memory=memory, gpus=gpus or None)
+
+    @property
+    def generation(self) -> int:
+        """A number that grows at every release. See `wait_for_change`."""
+        return self._generation
+
+    def try_acquire(self, demand: Resources, label: str = "") -> tuple[bool, int]:
+        """Reserve `demand` if it fits and it is our turn; else join the queue.
+
+        A demand above the whole budget could never fit, so it is granted, with a warning.
+        Returns whether it was granted, and the generation to wait on if not.
+        """
+        amount = self._amount(demand)
+        with self._changed:
+            if not self._fits(amount):
+                self._warn_of_excess(demand, label)
+            elif any(amount) and not (self._our_turn() and self._fits(amount, self._reserved)):
+                self._queue.setdefault(threading.get_ident())
+                return False, self._generation
+            self._reserved = tuple(map(add, self._reserved, amount))
+            self.abandon()
+            return True, self._generation
+
+    def can_backfill(self, demand: Resources, behind: Resources) -> bool:
+        """Whether `demand` fits now, and leaves room for `behind` once present holders end."""
+        amount = self._amount(demand)
+        with self._changed:
+            return not any(amount) or (
+                self._our_turn()
+                and self._fits(amount, self._reserved)
+                and self._fits(amount, self._backfilled, self._amount(behind))
+            )
+
+    def try_backfill(self, demand: Resources, behind: Resources, label: str = "") -> bool:
+        """Reserve `demand` if `can_backfill`, keeping our place in the queue."""
+        with self._changed:
+            if not self.can_backfill(demand, behind):
+                return False
+            amount = self._amount(demand)
+            self._reserved = tuple(map(add, self._reserved, amount))
+            self._backfilled = tuple(map(add, self._backfilled, amount))
+            return True
+
+    def release(self, demand: Resources, *, backfilled: bool = False) -> None:
+        """Give back what was granted, and wake every waiting scheduler."""
+        amount = self._amount(demand)
+        with self._changed:
+            self._reserved = tuple(map(sub, self._reserved, amount))
+            if backfilled:
+                self._backfilled = tuple(map(sub, self._backfilled, amount))
+            self._announce()
+
+    def wait_for_change(self, since: int, timeout: float | None = None) -> None:
+        """Sleep until the generation is past `since`; at once if it already is."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._generation != since, timeout)
+
+    def abandon(self) -> None:
+        """Leave the queue, if this thread is in it."""
+        if threading.get_ident() in self._queue:
+            with self._changed:
+                del self._queue[threading.get_ident()]
+                self._announce()
+
+    def _announce(self) -> None:
+        self._generation += 1
+        self._changed.notify_all()
+
+    def _our_turn(self) -> bool:
+        return not self._queue or next(iter(self._queue)) == threading.get_ident()
+
+    def _amount(self, demand: Resources) -> _Amount:
+        cpus = demand.resolved_against(self.total).enforceable_cpus
+        return round((cpus or 0) * _MICRO), demand.memory or 0, demand.gpus or 0
+
+    def _fits(self, amount: _Amount, *others: _Amount) -> bool:
+        # A dimension that the step doesn't use can't hold it back, even when it is overdrawn.
+        return all(
+            not amount[index] or amount[index] + sum(other[index] for other in others) <= limit
+            for index, limit in self._limits
+        )
+
+    def _warn_of_excess(self, demand: Resources, label: str) -> None:
+        import logging
+
+        logging.getLogger("shinobi").warning(
+            "step %r declares %s, more than the whole budget (%s); starting it anyway",
+            label,
+            demand.describe(),
+            self.total.describe(),
+        )

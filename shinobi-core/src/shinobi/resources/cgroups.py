@@ -1,0 +1,69 @@
+"""Reading the limits and counters of this process's control groups."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []
+
+
+def _directories(root: Path, controller: str) -> Iterator[Path]:
+    """Our cgroup and its ancestors, nearest first. The controller "" means cgroup v2."""
+    try:
+        lines = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for line in lines:
+        _, controllers, group = line.split(":", 2)
+        if controller in controllers.split(","):
+            leaf = Path(group.lstrip("/"))
+            for mount in dict.fromkeys((controller, controllers)):
+                for level in (leaf, *leaf.parents):
+                    yield root / "sys/fs/cgroup" / mount / level
+
+
+def _tightest_ratio(quotas: Iterator[list[str]]) -> float | None:
+    # "max" (v2) and -1 (v1) mean no limit.
+    ratios = [int(q[0]) / int(q[1]) for q in quotas if len(q) == 2 and q[0].isdigit()]
+    return min(ratios, default=None)
+
+
+def cpu_limit(root: Path, version: int) -> float | None:
+    """The smallest CPU quota, in cores, on our cgroup or any above it."""
+    if version == 2:
+        return _tightest_ratio(_words(each / "cpu.max") for each in _directories(root, ""))
+    return _tightest_ratio(
+        _words(each / "cpu.cfs_quota_us") + _words(each / "cpu.cfs_period_us")
+        for each in _directories(root, "cpu")
+    )
+
+
+def memory_limit(root: Path, version: int) -> int | None:
+    """The smallest memory limit, in bytes, on our cgroup or any above it."""
+    controller, name = ("", "memory.max") if version == 2 else ("memory", "memory.limit_in_bytes")
+    words = (word for each in _directories(root, controller) for word in _words(each / name))
+    return min((int(word) for word in words if word.isdigit()), default=None)
+
+
+def host_memory(root: Path) -> int | None:
+    """The machine's memory in bytes."""
+    kibibytes = _counter(root / "proc/meminfo", "MemTotal:")
+    return None if kibibytes is None else kibibytes * 1024
+
+
+def oom_kills(root: Path = Path("/")) -> int:
+    """How many processes of our cgroup the kernel has killed for lack of memory."""
+    for controller, name in (("memory", "memory.oom_control"), ("", "memory.events")):
+        for directory in _directories(root, controller):
+            if (count := _counter(directory / name, "oom_kill")) is not None:
+                return count
+    return 0
+
+
+def _counter(path: Path, key: str) -> int | None:
+    words = _words(path)
+    return int(words[words.index(key) + 1]) if key in words else None

@@ -1,0 +1,84 @@
+"""`str.format` templates, and values that are not known until a step has run."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from pathlib import PurePath
+from string import Formatter
+from typing import Any
+
+from shinobi.schema.annotations import COLLECTIONS
+
+
+class Unknown:
+    """Stands in a plan for a value that only the run will tell.
+
+    `candidates`, if there are any, are all the values that it can turn out to be.
+    """
+
+    __slots__ = ("candidates", "text")
+
+    def __init__(self, text: str, candidates: tuple[Any, ...] = ()) -> None:
+        self.text = text
+        self.candidates = candidates
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """`value` itself or, in order, all that its nested collections hold."""
+    if isinstance(value, COLLECTIONS):
+        for item in value:
+            yield from leaves(item)
+    elif type(value) is dict:
+        yield from leaves(list(value.values()))
+    else:
+        yield value
+
+
+def is_known(value: Any) -> bool:
+    """Whether no part of `value` is `Unknown`."""
+    if isinstance(value, (*COLLECTIONS, dict)):
+        return not any(type(leaf) is Unknown for leaf in leaves(value))
+    return type(value) is not Unknown
+
+
+def path_text(path: PurePath) -> str:
+    """A path as a tool must get it: pathlib drops the "./" that keeps "./-n" from an option."""
+    text = str(path)
+    return f"./{text}" if text.startswith("-") else text
+
+
+@lru_cache(maxsize=4096)
+def placeholders(template: str) -> tuple[str, ...]:
+    """The names that `template` uses. Raises ValueError if it is malformed."""
+    names: list[str] = []
+    for _, field, spec, _ in Formatter().parse(template):
+        if field is not None:
+            if "._" in field:
+                raise ValueError(f"{{{field}}} reaches for a private attribute")
+            names += [re.split(r"[.\[]", field)[0], *placeholders(spec or "")]
+    return tuple(dict.fromkeys(names))
+
+
+class _Renderer(Formatter):
+    def get_field(self, field_name: str, args: Any, kwargs: Mapping[str, Any]) -> Any:
+        name = placeholders(f"{{{field_name}}}")[0]
+        if not is_known(kwargs[name]):
+            return Unknown(f"{kwargs[name]}{field_name.removeprefix(name)}"), name
+        return super().get_field(field_name, args, kwargs)
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if isinstance(value, Unknown):
+            return value.text
+        return format(path_text(value) if isinstance(value, PurePath) else value, format_spec)
+
+
+def render(template: str, values: Mapping[str, Any]) -> str | Unknown:
+    """Fill `template`. Raises ValueError if the values don't suit it."""
+    try:
+        text = _Renderer().vformat(template, (), values)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ValueError(f"can't fill {template!r}: {error}") from None
+    return text if all(is_known(values[name]) for name in placeholders(template)) else Unknown(text)
