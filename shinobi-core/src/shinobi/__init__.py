@@ -23,7 +23,7 @@ if TYPE_CHECKING:
         MSv2 as MSv2,
     )
     from shinobi.engine.api import run as run
-    from shinobi.engine.pipeline import ExecContext as ExecContext
+    from shinobi.engine.context import ExecContext as ExecContext
     from shinobi.exceptions import (
         DatasetAccessError as DatasetAccessError,
         DatasetLifecycleUnavailableError as DatasetLifecycleUnavailableError,
@@ -53,7 +53,7 @@ else:
         "dataset_access": "DatasetAccess DatasetColumns DatasetMode DatasetSelection DatasetTable",
         "datasets": "CasaTab CasaTable MeasurementSetV2 MSv2",
         "engine.api": "run",
-        "engine.pipeline": "ExecContext",
+        "engine.context": "ExecContext",
         "exceptions": "DatasetAccessError DatasetLifecycleUnavailableError"
         " DatasetLifecycleViolationError",
         "hooks": "hookimpl",

@@ -71,6 +71,15 @@ class UnknownBackendError(BackendError, ValueError):
     """No backend is registered under a name."""
 
 
+class Terminated(SystemExit):
+    """A signal other than Ctrl-C stopped the run. The exit code is 128 plus its number."""
+
+
+def in_step(name: str, error: ShinobiError) -> ShinobiError:
+    """`error`, saying which step it is about."""
+    return type(error)(f"step {name!r}: {error}")
+
+
 def unknown(kind: str, name: object, known: Iterable[str], where: str = "") -> str:
     """Say that `name` is no known `kind`, and offer the nearest names that are."""
     from difflib import get_close_matches
@@ -80,7 +89,9 @@ def unknown(kind: str, name: object, known: Iterable[str], where: str = "") -> s
     by_lower = {each.lower(): each for each in names}
     if nearest := get_close_matches(str(name).lower(), by_lower, n=1):
         return f"{problem}; did you mean {by_lower[nearest[0]]!r}?"
-    return f"{problem}; choose from {shortlist(names, 12)}" if names else f"{problem}; there is none"
+    return (
+        f"{problem}; choose from {shortlist(names, 12)}" if names else f"{problem}; there is none"
+    )
 
 
 def shortlist(names: Iterable[str], limit: int = 4) -> str:

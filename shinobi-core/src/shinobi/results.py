@@ -53,6 +53,8 @@ class StepResult:
     venv_digest: str | None = None
     resources: Resources | None = None
     sub_results: "dict[str, StepResult] | None" = None
+    # For a step that failed: why, its command line, its last lines and its log.
+    failure_report: str | None = None
 
     @property
     def success(self) -> bool:

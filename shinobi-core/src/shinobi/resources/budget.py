@@ -11,11 +11,16 @@ _NOTHING: _Amount = (0, 0, 0)
 _MICRO = 1_000_000
 
 
+def _ticket(owner: object) -> object:
+    return owner or threading.get_ident()
+
+
 class Budget:
     """One pool, shared by all the schedulers of a run.
 
-    A thread that is refused keeps its place in a queue, so small steps can't starve a large
-    one. They may overtake it only through `try_backfill`, which never delays it.
+    An owner (by default, the calling thread) that is refused keeps its place in a queue, so
+    small steps can't starve a large one. They may overtake it only through `try_backfill`,
+    which never delays it.
     """
 
     def __init__(self, total: Resources) -> None:
@@ -28,7 +33,7 @@ class Budget:
             if declared is not None
         ]
         self._reserved = self._backfilled = _NOTHING
-        self._queue: dict[int, None] = {}
+        self._queue: dict[object, None] = {}
         self._generation = 0
         self._changed = threading.Condition()
 
@@ -43,7 +48,9 @@ class Budget:
         """A number that grows at every release. See `wait_for_change`."""
         return self._generation
 
-    def try_acquire(self, demand: Resources, label: str = "") -> tuple[bool, int]:
+    def try_acquire(
+        self, demand: Resources, label: str = "", *, owner: object = None
+    ) -> tuple[bool, int]:
         """Reserve `demand` if it fits and it is our turn; else join the queue.
 
         A demand above the whole budget could never fit, so it is granted, with a warning.
@@ -53,27 +60,29 @@ class Budget:
         with self._changed:
             if not self._fits(amount):
                 self._warn_of_excess(demand, label)
-            elif any(amount) and not (self._our_turn() and self._fits(amount, self._reserved)):
-                self._queue.setdefault(threading.get_ident())
+            elif any(amount) and not (self._is_next(owner) and self._fits(amount, self._reserved)):
+                self._queue.setdefault(_ticket(owner))
                 return False, self._generation
             self._reserved = tuple(map(add, self._reserved, amount))
-            self.abandon()
+            self.abandon(owner=owner)
             return True, self._generation
 
-    def can_backfill(self, demand: Resources, behind: Resources) -> bool:
+    def can_backfill(self, demand: Resources, behind: Resources, *, owner: object = None) -> bool:
         """Whether `demand` fits now, and leaves room for `behind` once present holders end."""
         amount = self._amount(demand)
         with self._changed:
             return not any(amount) or (
-                self._our_turn()
+                self._is_next(owner)
                 and self._fits(amount, self._reserved)
                 and self._fits(amount, self._backfilled, self._amount(behind))
             )
 
-    def try_backfill(self, demand: Resources, behind: Resources, label: str = "") -> bool:
+    def try_backfill(
+        self, demand: Resources, behind: Resources, label: str = "", *, owner: object = None
+    ) -> bool:
         """Reserve `demand` if `can_backfill`, keeping our place in the queue."""
         with self._changed:
-            if not self.can_backfill(demand, behind):
+            if not self.can_backfill(demand, behind, owner=owner):
                 return False
             amount = self._amount(demand)
             self._reserved = tuple(map(add, self._reserved, amount))
@@ -94,19 +103,19 @@ class Budget:
         with self._changed:
             self._changed.wait_for(lambda: self._generation != since, timeout)
 
-    def abandon(self) -> None:
-        """Leave the queue, if this thread is in it."""
-        if threading.get_ident() in self._queue:
+    def abandon(self, *, owner: object = None) -> None:
+        """Leave the queue, if we are in it."""
+        if _ticket(owner) in self._queue:
             with self._changed:
-                del self._queue[threading.get_ident()]
+                del self._queue[_ticket(owner)]
                 self._announce()
 
     def _announce(self) -> None:
         self._generation += 1
         self._changed.notify_all()
 
-    def _our_turn(self) -> bool:
-        return not self._queue or next(iter(self._queue)) == threading.get_ident()
+    def _is_next(self, owner: object) -> bool:
+        return not self._queue or next(iter(self._queue)) == _ticket(owner)
 
     def _amount(self, demand: Resources) -> _Amount:
         cpus = demand.resolved_against(self.total).enforceable_cpus

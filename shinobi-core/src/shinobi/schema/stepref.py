@@ -65,6 +65,11 @@ class StepRef(Declaration):
             level = level.inner
 
 
+def scope_of(target: Scope | StepRef) -> Scope:
+    """The schema of something that can be run."""
+    return target.step if isinstance(target, StepRef) else target
+
+
 Scatter = Sequence[str] | ScatterSpec | None
 
 

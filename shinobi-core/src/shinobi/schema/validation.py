@@ -1,6 +1,6 @@
 """Checking the values that a step is given, and those that it gives."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -26,10 +26,10 @@ class Inputs(NamedTuple):
     values: dict[str, Any]
 
 
-def validate_inputs(scope: Scope, given: Mapping[str, Any], early: Collection[str] = ()) -> Inputs:
+def validate_inputs(scope: Scope, given: Mapping[str, Any], early: bool = False) -> Inputs:
     """Check `given` against `scope`, as far as it is known.
 
-    `early` names the inputs that come from steps which haven't run yet.
+    `early` says that steps have yet to run which may make the files that it names.
     """
     model, fields = scope.inputs_model, scope.inputs_model.__pydantic_fields__
     dynamic = {name: _dynamic(scope, name, v) for name, v in given.items() if name not in fields}

@@ -30,11 +30,11 @@ def sentinel_value(ref: StepRef, results: Mapping[str, StepResult]) -> Any:
     return _sentinel(ref.loop, results)
 
 
-def stand_in(ref: StepRef, results: Mapping[str, StepResult]) -> StepResult | None:
-    """The earlier round's result that replaces running `ref`, if one of its loops is over."""
+def stand_in(ref: StepRef, results: Mapping[str, StepResult]) -> str | None:
+    """The earlier round's step whose result replaces running `ref`, if one of its loops is over."""
     for level in ref.loops():
         if level.prev_step and has_converged(_sentinel(level, results)):
-            return results[level.prev_step]
+            return level.prev_step
     return None
 
 

@@ -1,0 +1,71 @@
+"""The registry of backends.
+
+A runtime's name stands for that runtime on this machine, a launcher's for native jobs there,
+and "launcher+runtime" for any other pair.
+"""
+
+from functools import cache
+from typing import Any, TypeVar
+
+from shinobi.backends.jobs import Backend, Exit, Job, Launcher, Runtime, Sink
+from shinobi.backends.pairing import PairedBackend
+from shinobi.exceptions import UnknownBackendError, unknown
+from shinobi.plugins import offers
+
+__all__ = [
+    "Backend",
+    "Exit",
+    "Job",
+    "Launcher",
+    "PairedBackend",
+    "Runtime",
+    "Sink",
+    "get_backend",
+    "register",
+    "registered_backend_classes",
+    "registered_backend_names",
+]
+
+_Part = TypeVar("_Part", bound=type[Backend | Runtime | Launcher])
+_HERE, _AS_IS = "local", "native"
+_registered: dict[str, Any] = {}
+
+
+def register(backend_cls: _Part) -> _Part:
+    """A class decorator that offers a backend, runtime or launcher under its `name`."""
+    _registered[backend_cls.name] = backend_cls
+    return backend_cls
+
+
+def get_backend(name: str, **opts: Any) -> Backend:
+    """A new backend of that name. `opts` go to its constructor, or to its runtime's."""
+    classes = _classes()
+    if name not in classes:
+        raise UnknownBackendError(unknown("backend", name, sorted(classes)))
+    return classes[name](**opts)
+
+
+def registered_backend_names() -> list[str]:
+    """Every name that `get_backend` knows, sorted."""
+    return sorted(_classes())
+
+
+def registered_backend_classes() -> list[type[Backend]]:
+    """The class behind each of those names."""
+    return list(_classes().values())
+
+
+def _classes() -> dict[str, type[Backend]]:
+    parts = offers("shinobi_backends") | _registered
+    runtimes = [part for part in parts.values() if issubclass(part, Runtime)]
+    launchers = [part for part in parts.values() if issubclass(part, Launcher)]
+    pairs = (_pair(launcher, runtime) for launcher in launchers for runtime in runtimes)
+    whole = {name: part for name, part in parts.items() if not issubclass(part, Runtime | Launcher)}
+    return {pair.name: pair for pair in pairs} | whole
+
+
+@cache
+def _pair(launcher: type[Launcher], runtime: type[Runtime]) -> type[Backend]:
+    name = f"{launcher.name}+{runtime.name}".removeprefix(f"{_HERE}+").removesuffix(f"+{_AS_IS}")
+    members = {"name": name, "runtime_class": runtime, "launcher_class": launcher}
+    return type(f"{name.title().replace('+', '')}Backend", (PairedBackend,), members)

@@ -1,0 +1,107 @@
+"""Making sure that no tool outlives its run, even if this process is killed.
+
+Each tool leads a session, and all that a run starts inherits a marker in its environment. A
+shell holds the far end of a pipe, on which we write what is running. When the pipe closes
+with something running, the shell has the reaper kill it.
+"""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from shinobi.backends import reaper
+
+_SCRIPT = 'running=$(tail -n 1); [ -z "$running" ] || exec "$1" -IS "$2" $running'
+
+
+class Watchdog:
+    """The process's one record of what it has started."""
+
+    def __init__(self) -> None:
+        self._pipe: int | None = None
+        self._forget()
+        os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        # A forked child that kept the pipe open would hide our death.
+        if self._pipe is not None:
+            os.close(self._pipe)
+        self._pipe = None
+        self._lock = threading.RLock()
+        self._sessions: set[int] = set()
+        self._runs = 0
+        self.marker = f"_SHINOBI_RUN_{os.urandom(8).hex()}"
+
+    @contextmanager
+    def marking(self) -> Iterator[None]:
+        """Mark every process that is started meanwhile, by tools or by Python steps."""
+        with self._lock:
+            self._runs += 1
+            self._report()
+            os.environ[self.marker] = "1"
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._runs -= 1
+                if not self._runs:
+                    os.environ.pop(self.marker, None)
+                self._report()
+
+    def watch(self, session: int) -> None:
+        """Add a tool's session."""
+        with self._lock:
+            self._sessions.add(session)
+            self._report()
+
+    def release(self, session: int) -> None:
+        """Drop a session whose leader has ended, since its number may be used again."""
+        with self._lock:
+            self._sessions.discard(session)
+            self._report()
+
+    def terminate(self, grace: float) -> threading.Thread:
+        """Send SIGTERM to all, and SIGKILL after `grace` seconds. The thread ends with them."""
+        sessions = set(self._sessions)
+        reaper.send(signal.SIGTERM, self.marker, sessions)
+
+        def insist() -> None:
+            deadline = time.monotonic() + grace
+            while reaper.survivors(self.marker, sessions) and time.monotonic() < deadline:
+                time.sleep(0.02)
+            reaper.kill(self.marker, sessions | self._sessions)
+
+        thread = threading.Thread(target=insist, daemon=True)
+        thread.start()
+        return thread
+
+    def kill(self) -> None:
+        """Kill all, now."""
+        reaper.kill(self.marker, set(self._sessions))
+
+    def _report(self) -> None:
+        if self._pipe is None:
+            far_end, self._pipe = os.pipe()
+            os.posix_spawn(
+                "/bin/sh",
+                ["sh", "-c", _SCRIPT, "shinobi-watchdog", sys.executable, reaper.__file__],
+                {"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath}
+                | {name: value for name, value in os.environ.items() if name.startswith("LD_")},
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, far_end, 0),
+                    (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+                    (os.POSIX_SPAWN_DUP2, 1, 2),
+                ],
+                setsid=True,
+            )
+            os.close(far_end)
+        running = [self.marker, *self._sessions] if self._runs or self._sessions else []
+        with suppress(BrokenPipeError):
+            os.write(self._pipe, f"{' '.join(map(str, running))}\n".encode())
+
+
+watchdog = Watchdog()

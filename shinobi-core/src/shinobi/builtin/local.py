@@ -1,0 +1,123 @@
+"""The local launcher: jobs as processes on this machine."""
+
+import errno
+import os
+import select
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from shinobi.backends import Exit, Job, Launcher, Sink
+from shinobi.backends.watchdog import watchdog
+from shinobi.events import Stream
+from shinobi.exceptions import BackendError
+from shinobi.resources.cgroups import oom_kills
+
+_BLOCK = 1 << 16
+_CHECK_MS = 100
+# How long the children of a finished tool may go on writing to its output.
+_LINGER_SECONDS = 2.0
+_HINTS = {
+    errno.ENOENT: "install it or correct the name; if it is a script, check its #! line",
+    errno.EACCES: "make it executable with chmod +x",
+    errno.ENOEXEC: "a script needs a #! line",
+    errno.E2BIG: "pass the long values in a file",
+}
+
+
+class _Process(NamedTuple):
+    child: "subprocess.Popen[bytes]"
+    pipes: dict[int, Stream]
+
+
+class LocalLauncher(Launcher):
+    """Starts each job in a session of its own, so that its children can be stopped with it."""
+
+    name = "local"
+    local = True
+
+    def __init__(self) -> None:
+        self._oom_kills = oom_kills()
+
+    def submit(self, job: Job) -> _Process:
+        (out, out_end), (err, err_end) = os.pipe(), os.pipe()
+        try:
+            child = subprocess.Popen(
+                job.argv,
+                stdin=subprocess.DEVNULL,
+                stdout=out_end,
+                stderr=err_end,
+                cwd=job.cwd,
+                env={**os.environ, **job.env} if job.env else None,
+                start_new_session=True,
+            )
+        except OSError as error:
+            os.close(out)
+            os.close(err)
+            hint = f"; {_HINTS[error.errno]}" if error.errno in _HINTS else ""
+            raise BackendError(f"can't start {job.argv[0]!r}: {error.strerror}{hint}") from None
+        finally:
+            os.close(out_end)
+            os.close(err_end)
+        watchdog.watch(child.pid)
+        return _Process(child, {out: "stdout", err: "stderr"})
+
+    def follow(self, handle: _Process, sink: Sink) -> Exit:
+        child, remark = handle.child, None
+        try:
+            if not _drain(handle, sink):
+                _signal(child, signal.SIGKILL)
+                remark = "processes that it left in the background were stopped"
+            child.wait()
+        except BaseException:
+            _signal(child, signal.SIGKILL)
+            child.wait()
+            raise
+        finally:
+            watchdog.release(child.pid)
+            for pipe in handle.pipes:
+                os.close(pipe)
+        return Exit(child.returncode, self._reason(child.returncode), remark)
+
+    def cancel(self, handle: _Process) -> None:
+        if handle.child.returncode is None:
+            _signal(handle.child, signal.SIGTERM)
+
+    def _reason(self, returncode: int) -> str | None:
+        # A shell reports its child's SIGKILL as 128 + 9.
+        if returncode not in (-signal.SIGKILL, 128 + signal.SIGKILL):
+            return None
+        before, self._oom_kills = self._oom_kills, oom_kills()
+        return (
+            "it ran out of memory, and the kernel killed it" if self._oom_kills > before else None
+        )
+
+
+def _signal(child: "subprocess.Popen[bytes]", number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, number)
+
+
+def _drain(process: _Process, sink: Sink) -> bool:
+    """Read both pipes to their end. False if they stay open long after the tool has exited."""
+    poller, still_open = select.poll(), len(process.pipes)
+    for pipe in process.pipes:
+        poller.register(pipe, select.POLLIN)
+    next_check, deadline = time.monotonic() + _CHECK_MS / 1000, None
+    while still_open:
+        # Decided before the last read, so that all that the tool itself wrote is read.
+        too_late = deadline is not None and time.monotonic() > deadline
+        for pipe, _ in poller.poll(_CHECK_MS):
+            if data := os.read(pipe, _BLOCK):
+                sink(process.pipes[pipe], data)
+            else:
+                poller.unregister(pipe)
+                still_open -= 1
+        if too_late:
+            break
+        if deadline is None and (now := time.monotonic()) > next_check:
+            next_check = now + _CHECK_MS / 1000
+            deadline = None if process.child.poll() is None else now + _LINGER_SECONDS
+    return not still_open

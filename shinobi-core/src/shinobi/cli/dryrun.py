@@ -1,0 +1,109 @@
+"""What `ninja run --dryrun` shows: the order of the steps, and each one's command line."""
+
+from functools import reduce
+from itertools import groupby
+from operator import or_
+
+from shinobi.engine.functions import call_text
+from shinobi.engine.preflight import check_backends
+from shinobi.engine.run import Call
+from shinobi.exceptions import shortlist
+from shinobi.plan import Close, Node, Plan, Task
+from shinobi.plan.hazards import by_position
+from shinobi.policies import command_line
+
+_WIDTH = 100
+# How many steps back an edge is recognised as implied by others. It keeps the cost linear.
+_MEMORY = 512
+_Tasks = frozenset[Task]
+
+
+def describe(plan: Plan, call: Call) -> str:
+    """The text. For a cab by itself, that is just its command line."""
+    check_backends(plan, call, tools=False)
+    if isinstance(plan.root, Task):
+        return _command(plan.root)
+    lines = [*_diagram(plan), ""]
+    for task in plan.tasks():
+        lines += [f"# {task.name}{_conditions(task)}", _command(task)]
+    return "\n".join(lines)
+
+
+def _command(task: Task) -> str:
+    cab = task.traits.cab
+    return command_line(task.argv, cab.env) if cab else call_text(task)
+
+
+def _conditions(task: Task) -> str:
+    notes = []
+    node: Node | None = task
+    while node is not None:
+        notes += [
+            f"unless {level.loop} has converged" for level in node.ref.loops() if level.prev_step
+        ]
+        node = node.group
+    if task.ghost:
+        notes.append("once for each item")
+    return f" ({'; '.join(notes)})" if notes else ""
+
+
+def _diagram(plan: Plan) -> list[str]:
+    """Steps that wait for the same steps share a row. An arrow means "after the row above"."""
+    before = _without_shortcuts(plan.tasks(), _predecessors(plan))
+    lines: list[str] = []
+    above: _Tasks = frozenset()
+    for needed, row in groupby(plan.tasks(), key=before.__getitem__):
+        tasks = list(row)
+        if above and above <= needed:
+            lines += ["    |", "    v"]
+        elif lines:
+            lines.append("")
+        boxes = _wrapped([f"[ {task.name} ]" for task in tasks])
+        if others := needed - above if above <= needed else needed:
+            names = shortlist(task.name for task in sorted(others, key=by_position))
+            boxes[-1] += f"  {'also ' * (others != needed)}after {names}"
+        lines += boxes
+        above = frozenset(tasks)
+    return lines
+
+
+def _predecessors(plan: Plan) -> dict[Node, _Tasks]:
+    """The tasks that each node directly waits for, by wiring or for a path."""
+    before: dict[Node, _Tasks] = {}
+    for node in plan.nodes():
+        needs = node.needs
+        if isinstance(node, Close):
+            # The last steps of a group stand for all of it.
+            needs = [other for other in needs if len(other.dependents) == 1]
+        elif len(needs) > 1:
+            needs = needs[1:]
+        sets = [frozenset([n]) if isinstance(n, Task) else before[n] for n in needs]
+        if isinstance(node, Task) and (blockers := plan.hazards.blockers(node)):
+            sets.append(frozenset(blockers))
+        before[node] = sets[0] if len(sets) == 1 else frozenset().union(*sets)
+    return before
+
+
+def _without_shortcuts(tasks: list[Task], before: dict[Node, _Tasks]) -> dict[Node, _Tasks]:
+    """Leave out each predecessor that another already waits for."""
+    place = {task: index for index, task in enumerate(tasks)}
+    # Bit n of a task's number says that it waits for the task n places before it.
+    ancestors: list[int] = []
+    direct: dict[Node, _Tasks] = {}
+    for index, task in enumerate(tasks):
+        distances = {other: index - place[other] for other in before[task]}
+        near = [distance for distance in distances.values() if distance < _MEMORY]
+        implied = reduce(or_, (ancestors[index - each] << each for each in near), 0)
+        direct[task] = frozenset(t for t, each in distances.items() if not implied >> each & 1)
+        ancestors.append(reduce(or_, (1 << each for each in near), implied) % (1 << _MEMORY))
+    return direct
+
+
+def _wrapped(boxes: list[str]) -> list[str]:
+    lines = [boxes[0]]
+    for box in boxes[1:]:
+        if len(lines[-1]) + len(box) + 2 > _WIDTH:
+            lines.append(box)
+        else:
+            lines[-1] += f"  {box}"
+    return lines

@@ -1,0 +1,67 @@
+"""The top-level command, whose subcommands come from plugins."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from shinobi import __version__
+from shinobi.exceptions import unknown
+from shinobi.plugins import offers
+
+if TYPE_CHECKING:
+    from shinobi.config import Settings
+
+HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+GLOBAL_OPTIONS = [
+    click.Option(["--config"], metavar="FILE", help="Settings, in place of ~/.shinobi/config.yml."),
+    click.Option(["--backend"], metavar="NAME", help="The backend of steps that name none."),
+    click.Option(["--log-file"], metavar="FILE", help="Also log the whole run to this file."),
+    click.Option(["--log-dir"], metavar="DIR", help="The directory of that file."),
+    click.Option(["--log-level"], metavar="LEVEL", help="DEBUG, INFO, WARNING or ERROR, for it."),
+]
+_SETTINGS = {
+    "backend": ("backend", "default"),
+    "log_file": ("log", "file"),
+    "log_dir": ("log", "dir"),
+    "log_level": ("log", "level"),
+}
+
+
+def settings_from(options: dict[str, Any]) -> "Settings":
+    """The settings, with the global options on top. A group's `ctx.obj` holds those options."""
+    from shinobi.config import load_settings
+
+    sections: dict[str, dict[str, Any]] = {}
+    for option, (section, key) in _SETTINGS.items():
+        if options.get(option) is not None:
+            sections.setdefault(section, {})[key] = options[option]
+    return load_settings(options.get("config"), **sections)
+
+
+class _PluginGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(offers("shinobi_commands"))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        commands = offers("shinobi_commands")
+        if cmd_name not in commands:
+            raise click.UsageError(unknown("command", cmd_name, commands), ctx)
+        module, _, name = commands[cmd_name].location.partition(":")
+        command: click.Command = getattr(import_module(module), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        commands = offers("shinobi_commands")
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, commands[name].summary) for name in sorted(commands)])
+
+
+@click.group(cls=_PluginGroup, params=list(GLOBAL_OPTIONS), context_settings=HELP)
+@click.version_option(__version__, message="%(version)s", help="Print the version and exit.")
+@click.pass_context
+def ninja(ctx: click.Context, /, **options: Any) -> None:
+    """Run data-reduction pipelines. Start with: ninja run FILE.py:RECIPE --help"""
+    if options["config"] is not None:
+        settings_from(options)
+    ctx.obj = options

@@ -1,0 +1,101 @@
+"""A target's inputs as command-line options."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import click
+from pydantic.fields import FieldInfo
+
+from shinobi.schema.annotations import field_extra, is_path
+from shinobi.schema.params import NO_META, ParamMeta
+from shinobi.schema.scope import Scope
+from shinobi.schema.stepref import StepRef, scope_of
+from shinobi.schema.text import annotation_of, choices_of, from_texts, split_types
+
+_METAVARS = {int: "INTEGER", float: "NUMBER", bool: "BOOLEAN"}
+
+
+class InputOption(click.Option):
+    """The option for one input. It collects text; the target's model does the checking."""
+
+    def __init__(
+        self, slot: str, field: str, annotation: Any, spellings: Sequence[str], text: str
+    ) -> None:
+        self.field, self.annotation = field, annotation
+        single, items = split_types(annotation)
+        if single == [bool] and not items:
+            first, *others = spellings
+            off = f"--no-{first[2:]}"
+            super().__init__([f"{first}/{off}", *others, slot], default=None, help=text)
+        else:
+            metavar = _metavar(items or single) + "..." * bool(items)
+            super().__init__([*spellings, slot], multiple=True, metavar=metavar, help=text)
+
+    def value(self, parsed: Any) -> Any:
+        """The input's value, from what click made of the command line."""
+        return parsed if self.is_flag else from_texts(self.annotation, parsed)
+
+
+def _metavar(types: list[Any]) -> str:
+    if choices := choices_of(types):
+        return f"[{'|'.join(choices)}]"
+    if any(map(is_path, types)):
+        return "PATH"
+    return _METAVARS.get(types[0], "TEXT") if len(types) == 1 else "VALUE"
+
+
+def input_options(target: Scope | StepRef, arguments: Sequence[str]) -> list[InputOption]:
+    """An option for each declared input, and for each dynamic name among `arguments`."""
+    scope = scope_of(target)
+    params = target.params if isinstance(target, StepRef) else {}
+    scattered = target.scatter.fields if isinstance(target, StepRef) and target.scatter else []
+    options = []
+    for number, (name, spellings, text) in enumerate(_inputs(scope, params, arguments)):
+        annotation = annotation_of(scope, name)
+        annotation = list[annotation] if name in scattered else annotation  # type: ignore[valid-type]
+        options.append(InputOption(f"input_{number}", name, annotation, spellings, text))
+    return options
+
+
+def _inputs(
+    scope: Scope, params: Mapping[str, Any], arguments: Sequence[str]
+) -> Iterator[tuple[str, list[str], str]]:
+    fields = scope.inputs_model.model_fields
+    typed = {argument.partition("=")[0] for argument in arguments if argument.startswith("--")}
+    claimed = set()
+    for name, field in fields.items():
+        meta = scope.field_meta.get(name, NO_META)
+        if meta.implicit is not None and not scope.provides(name):
+            continue
+        spellings = [f"--{name.replace('_', '-').rstrip('-')}"]
+        # These work too, but would only clutter the help.
+        spellings += sorted(typed & {f"--{name}", f"--{meta.nom_de_guerre}"} - {*spellings})
+        if short := meta.abbreviation or field_extra(scope.inputs_model, name, "abbreviation"):
+            spellings.append(f"-{short}")
+        claimed |= {*spellings, f"--no-{spellings[0][2:]}"}
+        yield name, spellings, _help(field, meta, params.get(name, field.default))
+    for option in sorted(typed - claimed):
+        name = option[2:]
+        if name.startswith("no-") and scope.match_pattern(name[3:]):
+            name = name[3:] if annotation_of(scope, name[3:]) is bool else name
+        for spelling in (name, name.replace("-", "_")):
+            if scope.match_pattern(spelling) and f"--{name}" not in claimed:
+                claimed.add(f"--{name}")
+                yield spelling, [f"--{name}"], ""
+
+
+def _help(field: FieldInfo, meta: ParamMeta, default: Any) -> str:
+    text = meta.info or field.description or ""
+    if default is field.default and field.is_required():
+        return f"{text}  [required]".strip()
+    is_shown = default is not None and field.default_factory is None
+    return f"{text}  [default: {default}]".strip() if is_shown else text
+
+
+def dynamic_names(scope: Scope) -> list[tuple[str, str]]:
+    """Rows of help for the inputs whose names the user chooses."""
+    return [
+        (f"--{pattern.spell(attr, 'NAME')}", meta.info or "")
+        for pattern in getattr(scope, "input_patterns", ())
+        for attr, meta in pattern.attrs.items()
+    ]

@@ -1,0 +1,15 @@
+"""The core's subcommands."""
+
+from shinobi.hooks import LazyCommand, hookimpl
+
+
+@hookimpl
+def shinobi_commands() -> dict[str, LazyCommand]:
+    """Running, looking back at runs, and what is installed."""
+    return {
+        "run": LazyCommand("shinobi.cli.run:run", "Run a cab, a step or a recipe."),
+        "runs": LazyCommand("shinobi.cli.records:runs", "List the runs made in this directory."),
+        "logs": LazyCommand("shinobi.cli.records:logs", "Show a run's steps, or one step's log."),
+        "plugins": LazyCommand("shinobi.cli.about:plugins", "List the plugins and what they add."),
+        "version": LazyCommand("shinobi.cli.about:version", "Print shinobi's version."),
+    }

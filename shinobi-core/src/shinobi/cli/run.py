@@ -1,0 +1,139 @@
+"""`ninja run`."""
+
+import gc
+from collections.abc import Sequence
+from copy import copy
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from shinobi.cli.group import GLOBAL_OPTIONS, HELP, settings_from
+from shinobi.exceptions import CabRunError
+
+if TYPE_CHECKING:
+    from shinobi.schema.scope import Scope
+    from shinobi.schema.stepref import StepRef
+
+RUN_OPTIONS = [
+    click.Option(["--dryrun", "--dry-run"], is_flag=True, help="Show what would run, and stop."),
+    click.Option(["--quiet", "-q"], is_flag=True, help="Keep the tools' output to their logs."),
+    click.Option(
+        ["--set"],
+        multiple=True,
+        metavar="STEP.PARAM=VALUE",
+        help="Override a step's parameter. STEP may hold * and ?. Repeatable.",
+    ),
+    click.Option(
+        ["--max-workers", "-j"], type=click.IntRange(1), metavar="N", help="Steps to run at once."
+    ),
+    click.Option(
+        ["--keep-going", "-k"], is_flag=True, help="After a failure, run what doesn't depend on it."
+    ),
+    *GLOBAL_OPTIONS,
+]
+
+
+@click.command(params=list(RUN_OPTIONS), context_settings={"allow_interspersed_args": False})
+@click.argument("target")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[INPUTS AND OPTIONS]")
+@click.pass_context
+def run(ctx: click.Context, /, target: str, arguments: Sequence[str], **_: Any) -> None:
+    """Run TARGET, which is FILE.py:NAME or package.module:NAME.
+
+    `ninja run TARGET --help` lists its inputs. The options below may follow TARGET too, except
+    where it has an input of the same name.
+    """
+    from shinobi.cli.targets import load_target
+
+    loaded = load_target(target)
+    command = _TargetCommand(loaded, arguments)
+    with command.make_context(target, list(arguments), parent=ctx) as after:
+        inputs = {
+            option.field: option.value(value)
+            for option in command.inputs
+            if (value := after.params[option.name or ""]) not in (None, ())
+        }
+        options = ctx.params | _given(ctx.obj) | _typed(ctx) | _typed(after)
+        options["set"] = (*ctx.params["set"], *after.params.get("set", ()))
+    _run(loaded, inputs, options)
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _typed(ctx: click.Context) -> dict[str, Any]:
+    source = ctx.get_parameter_source
+    return {n: v for n, v in ctx.params.items() if source(n) is ParameterSource.COMMANDLINE}
+
+
+def _run(target: "Scope | StepRef", inputs: dict[str, Any], options: dict[str, Any]) -> None:
+    settings = settings_from(options)
+    if options["quiet"]:
+        settings.log.stream = False
+    overrides = {}
+    for assignment in options["set"]:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise click.UsageError(f"--set {assignment} has no value; write STEP.PARAM=VALUE")
+        overrides[key] = value
+    from shinobi.engine import api
+
+    if options["dryrun"]:
+        from shinobi.cli.dryrun import describe
+
+        click.echo(describe(*api.prepare(target, inputs, settings, overrides)))
+        return
+    gc.freeze()
+    gc.set_threshold(50_000)
+    gc.enable()
+    result = api.run(
+        target,
+        inputs,
+        config=settings,
+        overrides=overrides,
+        max_workers=options["max_workers"],
+        keep_going=options["keep_going"],
+        narrate=True,
+    )
+    if not result.success:
+        raise CabRunError(result.failure_report)
+
+
+class _TargetCommand(click.Command):
+    """Parses what follows the target: its inputs, and those of our options that it leaves free."""
+
+    def __init__(self, target: "Scope | StepRef", arguments: Sequence[str]) -> None:
+        from shinobi.cli.options import input_options
+        from shinobi.schema.stepref import scope_of
+
+        self.scope = scope_of(target)
+        self.inputs = input_options(target, arguments)
+        taken = {name for option in self.inputs for name in (*option.opts, *option.secondary_opts)}
+        ours = [copy(option) for option in RUN_OPTIONS]
+        for option in ours:
+            option.opts = [name for name in option.opts if name not in taken]
+        super().__init__(
+            target.name,
+            params=[*self.inputs, *(option for option in ours if option.opts)],
+            help=self.scope.info,
+            context_settings=HELP,
+        )
+
+    def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write_usage(f"ninja run {ctx.info_name}", "[INPUTS AND OPTIONS]")
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from shinobi.cli.options import dynamic_names
+
+        rows = {param: param.get_help_record(ctx) for param in self.get_params(ctx)}
+        inputs = [row for param in self.inputs if (row := rows.pop(param))]
+        sections: dict[str, list[Any]] = {
+            "Inputs": inputs + dynamic_names(self.scope),
+            "Options": [*rows.values()],
+        }
+        for title, listed in sections.items():
+            if listed:
+                with formatter.section(title):
+                    formatter.write_dl([row for row in listed if row])

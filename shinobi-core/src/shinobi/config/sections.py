@@ -1,0 +1,100 @@
+"""Every setting, with its default. `docs/configuration.md` explains them."""
+
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+
+from shinobi.declaration import Declaration
+from shinobi.resources import ResourceBudget
+
+
+def _section(model: type[Declaration]) -> Any:
+    # Defaults need no validator, and building one would be most of a short run.
+    return Field(default_factory=lambda: model.model_construct())
+
+
+class VenvConfig(Declaration):
+    """The virtualenv of steps that name none, and short names for others."""
+
+    default: str | None = None
+    envs: dict[str, str] = Field(default_factory=dict)
+
+
+class BackendConfig(Declaration):
+    """Where steps run, unless they say otherwise."""
+
+    default: str = "native"
+    run_as_host_user: bool = True
+    venv: VenvConfig = _section(VenvConfig)
+
+
+class ExecutionConfig(Declaration):
+    """How much runs at once."""
+
+    max_workers: PositiveInt = 1
+    resources: ResourceBudget = _section(ResourceBudget)
+    enforce_resources: Literal["auto", "always", "never"] = "auto"
+    clear_stale_outputs: bool = True
+
+
+class SnapshotConfig(Declaration):
+    """How data is saved before a step changes it in place."""
+
+    mode: Literal["auto", "copy", "off"] = "auto"
+
+
+class CacheConfig(Declaration):
+    """Reuse of steps that haven't changed."""
+
+    enabled: bool = False
+    dir: str = ".shinobi/cache"
+    snapshots: SnapshotConfig = _section(SnapshotConfig)
+    content_sample: bool = False
+
+
+class StateConfig(Declaration):
+    """Where named dataset states are kept."""
+
+    dir: str = ".shinobi/states"
+
+
+class LogConfig(Declaration):
+    """Live output, the optional log of the whole run, and how much a result keeps."""
+
+    dir: str = "."
+    file: str | None = None
+    level: Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"] = "INFO"
+    stream: bool = True
+    capture_head_lines: NonNegativeInt = 5000
+    capture_tail_lines: NonNegativeInt = 5000
+
+    @field_validator("level", mode="before")
+    @classmethod
+    def _any_case(cls, level: Any) -> Any:
+        return level.upper() if isinstance(level, str) else level
+
+
+class SandboxConfig(Declaration):
+    """A private working directory for each step."""
+
+    enabled: bool = False
+    dir: str = ".shinobi/work"
+
+
+class ProvenanceConfig(Declaration):
+    """Manifests from which a run can be repeated."""
+
+    enabled: bool = False
+    dir: str = ".shinobi/runs"
+
+
+class Settings(Declaration):
+    """All the sections. `AppConfig` fills them from a file and the environment."""
+
+    backend: BackendConfig = _section(BackendConfig)
+    execution: ExecutionConfig = _section(ExecutionConfig)
+    log: LogConfig = _section(LogConfig)
+    cache: CacheConfig = _section(CacheConfig)
+    state: StateConfig = _section(StateConfig)
+    provenance: ProvenanceConfig = _section(ProvenanceConfig)
+    sandbox: SandboxConfig = _section(SandboxConfig)

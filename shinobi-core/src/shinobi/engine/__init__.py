@@ -1,0 +1,1 @@
+"""Running a plan: the scheduler, and the one pipeline that every task goes through."""

@@ -1,0 +1,72 @@
+"""Running a step that is a Python function, in this process."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import BaseModel
+
+from shinobi.backends.pairing import STREAMS
+from shinobi.engine.attempt import Attempt
+from shinobi.engine.context import Caller, ExecContext
+from shinobi.engine.prints import acting_as
+from shinobi.exceptions import DefinitionError, StepError, Terminated
+from shinobi.plan import Task
+from shinobi.results import StepResult
+from shinobi.schema.validation import validate_outputs
+from shinobi.tracebacks import user_traceback
+
+
+def call_text(task: Task) -> str:
+    """What stands for a function where a cab has its command line."""
+    func = getattr(task.ref.func, "__wrapped__", task.ref.func)
+    arguments = (f"{name}={_brief(value)}" for name, value in task.inputs.values.items())
+    return f"# {getattr(func, '__name__', task.scope.name)}({', '.join(arguments)})"
+
+
+def _brief(value: Any) -> str:
+    text = " ".join(repr(str(value) if hasattr(value, "__fspath__") else value).splitlines())
+    return text if len(text) <= 200 else f"{text[:200]}..."
+
+
+def run_function(
+    attempt: Attempt, func: Callable[..., Any], inputs: BaseModel, caller: Caller
+) -> StepResult:
+    """Call the function of a pystep, or the one that is in charge of a scope."""
+    task = attempt.task
+    context = ExecContext(attempt, inputs, caller)
+    attempt.begin(call_text(task))
+    returned = _call(attempt, func, context)
+    if not task.traits.driven:
+        outputs = _pystep_outputs(task, returned)
+        stdout, stderr = map(attempt.captured, STREAMS)
+        return StepResult(task.scope.name, 0, outputs, inputs, stdout, stderr, kind="pyfunc")
+    if returned is None:
+        return context.outputs or context.run()
+    if not isinstance(returned, StepResult):
+        raise DefinitionError(
+            f"its function must return a StepResult or None, not {type(returned).__name__}"
+        )
+    return returned
+
+
+def _call(attempt: Attempt, func: Callable[..., Any], context: ExecContext) -> Any:
+    try:
+        with acting_as(attempt), attempt.run.interrupts.exposed():
+            return func(context)
+    except Terminated:
+        raise
+    except SystemExit as stop:
+        raise StepError(f"its function called sys.exit({stop.code!r})") from stop
+    except Exception as error:
+        attempt.note(user_traceback(error))
+        raise
+
+
+def _pystep_outputs(task: Task, returned: Any) -> BaseModel:
+    model = task.scope.outputs_model
+    if returned is None:
+        return validate_outputs(task.scope, {})
+    if not isinstance(returned, model):
+        expected = model.__name__ if model.model_fields else "None"
+        raise DefinitionError(f"its function must return {expected}, not {type(returned).__name__}")
+    return returned

@@ -1,0 +1,67 @@
+"""Deciding whether a loop is over."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from shinobi.engine.run import Run
+from shinobi.plan import Node
+from shinobi.results import StepResult
+from shinobi.schema.recipe import Recipe
+from shinobi.schema.stepref import LoopIteration
+from shinobi.schema.wiring import OutputRef
+from shinobi.steps.loops import has_converged
+
+
+def sentinel_fields(node: Node) -> set[str]:
+    """The outputs of `node` that end a loop, and so are missing until it converges."""
+    fields = {level.sentinel_field for level in node.ref.loops() if level.decides}
+    if node.group and isinstance(recipe := node.group.scope, Recipe):
+        for source in map(recipe.output_wiring.get, sentinel_fields(node.group)):
+            if isinstance(source, OutputRef) and source.step == node.ref.name:
+                fields.add(source.field)
+    return fields
+
+
+class Verdicts:
+    """Judges each round once, when it ends, so that what later rounds write can't change it."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._spent: dict[tuple[int, int], str] = {}
+
+    def judge(self, node: Node, result: StepResult) -> None:
+        """If `node` decides for a loop, record and announce whether the loop is over."""
+        group, verdicts = node.group, {}
+        if group is None:
+            return
+        prefix = node.name.removesuffix(node.ref.name)
+        outer_is_over = False
+        for level in node.ref.loops():
+            before = group.verdicts.get(level.sentinel_step or "")
+            outer_is_over |= bool(before and getattr(before.outputs, level.sentinel_field))
+            if level.decides:
+                value = getattr(result.outputs, level.sentinel_field, None)
+                over = outer_is_over or self._announce(prefix + level.loop, level, value)
+                verdicts[level.sentinel_field] = over
+        if verdicts:
+            outputs = result.outputs.model_copy(update=verdicts)
+            group.verdicts[node.ref.name] = replace(result, outputs=outputs)
+
+    def _announce(self, loop: str, level: LoopIteration, value: Any) -> bool:
+        over = has_converged(value) and (value is True or self._is_fresh(loop, value))
+        if over:
+            self._run.tell(f"loop {loop!r} converged in round {level.index}")
+        elif level.final:
+            self._run.warn(
+                f"loop {loop!r} did not converge in {level.index} round{'s' * (level.index > 1)};"
+                " what follows uses the last"
+            )
+        return over
+
+    def _is_fresh(self, loop: str, path: Any) -> bool:
+        """Whether this loop made the file: not an earlier run, nor another loop of this one."""
+        status = os.stat(path)
+        first = self._spent.setdefault((status.st_ino, status.st_ctime_ns), loop)
+        is_ours = first == loop or first.startswith(f"{loop}.")
+        return is_ours and status.st_ctime_ns >= self._run.start_time()

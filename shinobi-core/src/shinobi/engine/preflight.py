@@ -1,0 +1,62 @@
+"""Checks against this machine, so that a run which can't finish doesn't start."""
+
+import os
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+from shinobi.backends import Job, PairedBackend
+from shinobi.engine.pipeline import describe_missing, missing_inputs
+from shinobi.engine.run import Call
+from shinobi.exceptions import BackendError, ParameterError, ShinobiError, in_step
+from shinobi.plan import Plan, Task
+from shinobi.plan.access import contains
+from shinobi.schema.templates import leaves
+
+
+def check_backends(plan: Plan, call: Call, *, tools: bool) -> None:
+    """Every step's backend must exist and, with `tools`, so must its program."""
+    seen = set()
+    call.run.backend(call.backend)
+    for task in plan.tasks():
+        key = (task.traits, name := call.backend_name(task))
+        if key not in seen:
+            seen.add(key)
+            try:
+                _check_backend(task, call.run.backend(name), tools)
+            except ShinobiError as error:
+                raise in_step(task.name, error) from None
+
+
+def _check_backend(task: Task, backend: Any, tools: bool) -> None:
+    here = isinstance(backend, PairedBackend) and backend.launcher.local
+    if cab := task.traits.cab:
+        # A program that is named by its path may be made by an earlier step.
+        if tools and here and os.sep not in task.argv[0]:
+            backend.runtime.identify(Job.of(cab, task.argv, task.name))
+    elif not task.traits.driven and (task.scope.image or task.scope.venv):
+        if not (here and backend.runtime.is_host):
+            raise BackendError(
+                "this backend can't run a Python step in its image or virtualenv;"
+                " use the native backend to run it in this process"
+            )
+
+
+def check_given_paths(plan: Plan, inputs: Mapping[str, Any]) -> None:
+    """A path that the user gave must exist, unless a step has it in hand before it is needed."""
+    tasks = plan.tasks()
+    given = [[plan.root.inputs.values.get(name) for name in inputs], *(t.overrides for t in tasks)]
+    doubtful = {path for path in _paths(given) if not os.path.exists(path)}
+    for task in tasks:
+        if not doubtful:
+            return
+        if missing := [access for access in missing_inputs(task) if access.path in doubtful]:
+            raise in_step(task.name, ParameterError(describe_missing(missing)))
+        mentioned = _paths(task.inputs.values).union(a.path for a in task.accesses if a.path)
+        doubtful -= mentioned
+        doubtful -= {path for path in doubtful for other in mentioned if contains(other, path)}
+
+
+def _paths(value: Any) -> set[str]:
+    texts = (str(leaf) for leaf in leaves(value) if isinstance(leaf, str | PurePath))
+    return {os.path.realpath(text) for text in texts if text and "\0" not in text}

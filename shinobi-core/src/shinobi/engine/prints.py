@@ -1,0 +1,61 @@
+"""Treating what a Python step prints as its output, even while others run beside it."""
+
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from shinobi.backends.pairing import STREAMS
+from shinobi.engine.attempt import Attempt, current
+from shinobi.events import Stream
+
+_lock = threading.Lock()
+_users = 0
+
+
+class _Router:
+    """Stands in for sys.stdout or sys.stderr."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self.original = getattr(sys, stream)
+
+    def write(self, text: str) -> int:
+        attempt = current.get()
+        if attempt is None or attempt.over:
+            return int(self.original.write(text))
+        # The listeners print too.
+        token = current.set(None)
+        try:
+            if text:
+                attempt.write(self.stream, text.encode(errors="replace"))
+        finally:
+            current.reset(token)
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.original, name)
+
+
+@contextmanager
+def acting_as(attempt: Attempt) -> Iterator[None]:
+    """Meanwhile, this thread's prints and calls of other steps belong to `attempt`."""
+    global _users
+    with _lock:
+        _users += 1
+        for stream in STREAMS if _users == 1 else ():
+            setattr(sys, stream, _Router(stream))
+    token = current.set(attempt)
+    try:
+        yield
+    finally:
+        current.reset(token)
+        with _lock:
+            _users -= 1
+            for stream in STREAMS if not _users else ():
+                if isinstance(router := getattr(sys, stream), _Router):
+                    setattr(sys, stream, router.original)

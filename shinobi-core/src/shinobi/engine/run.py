@@ -1,0 +1,153 @@
+"""One run: its record, its listeners and what its tasks share."""
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from shinobi import __version__, events
+from shinobi.backends.watchdog import watchdog
+from shinobi.config import Settings
+from shinobi.echo import say
+from shinobi.engine.busy import Busy
+from shinobi.engine.interrupts import Interrupts
+from shinobi.exceptions import Terminated
+from shinobi.plan import Overrides, Task
+from shinobi.plugins import manager
+from shinobi.resources import Budget
+from shinobi.steps.dispatch import get_step_backend
+from shinobi.store import runs
+from shinobi.store.clock import next_tick
+from shinobi.store.journal import Journal, Record
+from shinobi.store.owner import Owner
+
+
+class Run:
+    """All that one call from outside starts, with the calls that its steps make in turn."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.id = runs.new_run_id()
+        self.settings = settings
+        self.workspace = os.getcwd()
+        self.interrupts = Interrupts()
+        self.busy = Busy(self.interrupts.check)
+        self.journal: Journal | None = None
+        #: For the closing event.
+        self.failed = False
+        self.not_run: list[str] = []
+        self.outputs: dict[str, Any] = {}
+        self._backends: dict[str, Any] = {}
+        self._listeners = manager().hook.shinobi_event.get_hookimpls()
+        self._complaints: set[str] = set()
+        self._tick: int | None = None
+
+    @cached_property
+    def budget(self) -> Budget:
+        """The pool of this machine."""
+        return Budget(self.settings.execution.resources.resolve()[0])
+
+    def backend(self, name: str) -> Any:
+        """The run's one backend of that name."""
+        if name not in self._backends:
+            self._backends[name] = get_step_backend(name)
+        return self._backends[name]
+
+    @contextmanager
+    def recording(self, target: str, narrate: bool) -> Iterator[None]:
+        """Announce and record the run, and see that nothing outlives it if it is stopped."""
+        began = time.monotonic()
+        status: events.RunStatus = "failed"
+        with watchdog.marking(), self.interrupts.listening():
+            self.emit(events.RunStarted(self.id, target, self.settings, narrate))
+            self._open_journal(target)
+            try:
+                yield
+                status = "failed" if self.failed else "ok"
+            except (KeyboardInterrupt, Terminated):
+                status = "interrupted"
+                self.interrupts.stop(signal.SIGINT)
+                raise
+            finally:
+                seconds = time.monotonic() - began
+                self.record({"type": "run-end", "status": status, "seconds": round(seconds, 3)})
+                if journal := self.journal:
+                    self.journal = None
+                    journal.close()
+                self.emit(
+                    events.RunFinished(self.id, status, seconds, tuple(self.not_run), self.outputs)
+                )
+
+    def _open_journal(self, target: str) -> None:
+        header = {"type": "run", "target": target, "time": time.time(), "version": __version__}
+        try:
+            os.makedirs(os.path.join(self.workspace, runs.log_directory(self.id)))
+            path = os.path.join(self.workspace, runs.journal_path(self.id))
+            self.journal = Journal(path, header | {"owner": Owner.this_process()})
+        except OSError as error:
+            where = f"{self.workspace}/.shinobi"
+            self.warn(f"this run keeps no record and no logs: {where}: {error.strerror}")
+
+    def record(self, record: Record) -> None:
+        """Add to the journal, if there is one. A full disk doesn't stop the run."""
+        try:
+            if self.journal:
+                self.journal.append(record)
+        except OSError as error:
+            self._complain("journal", f"the record of this run is incomplete: {error.strerror}")
+
+    def log_path(self, step: str) -> str | None:
+        """Where that step's output is kept."""
+        return f"{self.workspace}/{runs.log_path(self.id, step)}" if self.journal else None
+
+    def start_time(self) -> int:
+        """A file system time, taken at the first call, before which all old files were made."""
+        if self._tick is None:
+            self._tick = time.time_ns()
+            with suppress(OSError):
+                self._tick = next_tick(self.journal.path) if self.journal else self._tick
+        return self._tick
+
+    def emit(self, event: events.Event) -> None:
+        """Tell every listener."""
+        for listener in self._listeners:
+            try:
+                listener.function(event)
+            except Exception as error:
+                name = listener.plugin_name
+                self._complain(name, f"the plugin {name!r} failed, and the run goes on: {error}")
+
+    def warn(self, text: str) -> None:
+        """Tell the user of something that may be wrong."""
+        self.emit(events.Notice(self.id, text, warning=True))
+
+    def tell(self, text: str) -> None:
+        """Tell the user how the run is going."""
+        self.emit(events.Notice(self.id, text, warning=False))
+
+    def _complain(self, about: str, text: str) -> None:
+        if about not in self._complaints:
+            self._complaints.add(about)
+            with suppress(OSError):
+                say(f"warning: {text}")
+
+
+class Call(NamedTuple):
+    """One call of a target: the outermost, or one that a step's function makes."""
+
+    run: Run
+    #: For steps that name none.
+    backend: str
+    max_workers: int | None
+    keep_going: bool
+    overrides: Overrides
+    #: The tasks whose functions led to this call, outermost first.
+    callers: tuple[Task, ...] = ()
+    #: What a caller has reserved, within which this call must stay.
+    budget: Budget | None = None
+
+    def backend_name(self, task: Task) -> str:
+        """The step's own backend, else its recipe's, else the call's."""
+        return task.backend or self.backend

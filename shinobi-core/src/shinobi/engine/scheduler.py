@@ -1,0 +1,189 @@
+"""Starting ready tasks, within the limits on workers and the budget."""
+
+import signal
+import threading
+from bisect import bisect_left, insort
+from collections.abc import Callable
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+from shinobi.engine.pipeline import missing_inputs
+from shinobi.engine.progress import Outcome, Progress
+from shinobi.engine.run import Call
+from shinobi.plan import Group, Node, Plan, Task
+from shinobi.plan.hazards import by_position
+from shinobi.plan.nodes import Position
+from shinobi.resources import Budget, Resources
+from shinobi.results import StepResult
+from shinobi.schema.recipe import Recipe
+
+# How many ready tasks are tried for the gap in front of one that doesn't fit.
+_LOOKAHEAD = 100
+_NOTHING = Resources.model_construct()
+
+
+class _Pool:
+    """The workers of one recipe."""
+
+    def __init__(self, size: int) -> None:
+        self.free = size
+        self.parked: list[tuple[Position, Task]] = []
+
+
+class _Start(NamedTuple):
+    task: Task
+    pool: _Pool
+    backfilled: bool
+
+
+def _declared_workers(node: Node) -> int | None:
+    is_recipe = isinstance(node, Group) and not node.ref.scatter
+    return node.scope.max_workers if is_recipe and isinstance(node.scope, Recipe) else None
+
+
+class Scheduler:
+    """Runs one plan. A worker that finishes a task takes the next itself, so none stands idle."""
+
+    def __init__(self, plan: Plan, call: Call, perform: Callable[[Task], StepResult]) -> None:
+        self._call, self._perform = call, perform
+        self._interrupts = call.run.interrupts
+        nodes = list(plan.nodes())
+        configured = call.run.settings.execution.max_workers
+        outermost = call.max_workers or _declared_workers(plan.root) or configured
+        self._slots = call.max_workers or max(
+            outermost, *(_declared_workers(n) or 1 for n in nodes)
+        )
+        self._inline = self._slots == 1 or isinstance(plan.root, Task)
+        self._pools: dict[Node | None, _Pool] = {None: _Pool(outermost)}
+        self._pools[plan.root] = self._pools[None]
+        any_demand = any(node.scope.resources for node in nodes)
+        self._budget = call.budget or (call.run.budget if any_demand else Budget(_NOTHING))
+        if any(node.ref.loop for node in nodes):
+            call.run.start_time()
+        self._lock = threading.Lock()
+        self._running: set[Task] = set()
+        #: The task that was refused by the budget. It stays first in line until it starts.
+        self._head: Task | None = None
+        #: Tasks with a missing input, which an earlier task may yet make without saying so.
+        self._hopeful: list[tuple[Position, Task]] = []
+        self._crash: BaseException | None = None
+        self.progress = Progress(plan, call.run)
+
+    def run(self) -> None:
+        """Return when nothing runs and nothing more can."""
+        try:
+            while not self._interrupts.is_overdue():
+                generation = self._budget.generation
+                with self._lock:
+                    starts = self._admit()
+                    if not self._running and (self._stopping() or not self.progress.ready):
+                        break
+                if self._inline and starts:
+                    self._work(starts[0])
+                else:
+                    self._spawn(starts)
+                    self._budget.wait_for_change(generation, timeout=0.25)
+        finally:
+            self._budget.abandon(owner=self)
+        if self._crash:
+            raise self._crash
+
+    def _stopping(self) -> bool:
+        failed = self.progress.failures and not self._call.keep_going
+        return bool(failed or self._interrupts.number or self._crash)
+
+    def _spawn(self, starts: list[_Start]) -> None:
+        for start in starts:
+            threading.Thread(target=self._work, args=(start,), daemon=True).start()
+
+    def _work(self, start: _Start) -> None:
+        starts = [start]
+        while starts:
+            self._spawn(starts[1:])
+            outcome = self._attempt(starts[0].task)
+            with self._lock:
+                try:
+                    self._retire(starts[0], outcome)
+                    starts = self._admit()
+                except BaseException as error:
+                    self._crash, starts = error, []
+                if not self._running:
+                    self._budget.release(_NOTHING)
+
+    def _attempt(self, task: Task) -> Outcome:
+        try:
+            return self._perform(task)
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                self._interrupts.stop(signal.SIGINT)
+            return error
+
+    def _retire(self, start: _Start, outcome: Outcome) -> None:
+        task, pool = start.task, start.pool
+        self._running.remove(task)
+        pool.free += 1
+        if demand := task.scope.resources:
+            self._budget.release(demand, backfilled=start.backfilled)
+        self.progress.finish(task, outcome)
+        self._unpark(pool)
+
+    def _unpark(self, pool: _Pool) -> None:
+        if pool.parked:
+            insort(self.progress.ready, heappop(pool.parked)[1], key=by_position)
+
+    def _admit(self) -> list[_Start]:
+        """Reserve a worker and resources for every task that can start now."""
+        starts: list[_Start] = []
+        ready = self.progress.ready
+        while self._hopeful and not self._may_be_provided_for(self._hopeful[0][1]):
+            insort(ready, heappop(self._hopeful)[1], key=by_position)
+        while ready and len(self._running) < self._slots and not self._stopping():
+            task, self._head = self._head or ready[0], None
+            pool, demand = self._pool_of(task), task.scope.resources
+            if not pool.free:
+                heappush(pool.parked, (task.position, self._take(task)))
+            elif self._may_be_provided_for(task):
+                heappush(self._hopeful, (task.position, self._take(task)))
+                self._unpark(pool)
+            elif not demand or self._budget.try_acquire(demand, task.name, owner=self)[0]:
+                starts.append(self._start(task, pool, backfilled=False))
+            else:
+                self._head = task
+                return starts + self._backfill(task, demand)
+        self._budget.abandon(owner=self)
+        return starts
+
+    def _backfill(self, head: Task, behind: Resources) -> list[_Start]:
+        starts = []
+        for task in self.progress.ready[:_LOOKAHEAD]:
+            pool, demand = self._pool_of(task), task.scope.resources
+            if len(self._running) == self._slots:
+                break
+            if task is head or not pool.free or self._may_be_provided_for(task):
+                continue
+            if not demand or self._budget.try_backfill(demand, behind, task.name, owner=self):
+                starts.append(self._start(task, pool, backfilled=True))
+        return starts
+
+    def _start(self, task: Task, pool: _Pool, *, backfilled: bool) -> _Start:
+        self._running.add(self._take(task))
+        pool.free -= 1
+        return _Start(task, pool, backfilled)
+
+    def _take(self, task: Task) -> Task:
+        ready = self.progress.ready
+        return ready.pop(bisect_left(ready, task.position, key=by_position))
+
+    def _may_be_provided_for(self, task: Task) -> bool:
+        others = (*self._running, *self.progress.ready[:1])
+        return bool(missing_inputs(task)) and any(o.position < task.position for o in others)
+
+    def _pool_of(self, task: Task) -> _Pool:
+        """That of the nearest recipe that declares `max_workers`."""
+        group = task.group
+        while group is not None and group not in self._pools:
+            if size := _declared_workers(group):
+                self._pools[group] = _Pool(size)
+            else:
+                group = group.group
+        return self._pools[group]

@@ -1,0 +1,76 @@
+"""What happens in a run, as told to every `shinobi_event` hook.
+
+Events of steps that run side by side come from different threads.
+"""
+
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from shinobi.config import Settings
+
+Stream = Literal["stdout", "stderr"]
+StepStatus = Literal["ok", "failed", "interrupted", "skipped"]
+RunStatus = Literal["ok", "failed", "interrupted"]
+
+
+class RunStarted(NamedTuple):
+    """The plan is valid, and nothing has run yet. `narrate` asks for progress and a summary."""
+
+    run: str
+    target: str
+    settings: "Settings"
+    narrate: bool
+
+
+class StepStarted(NamedTuple):
+    """A step begins. `command` can be pasted into a shell; `log` is where its output belongs."""
+
+    run: str
+    step: str
+    command: str
+    log: str | None
+
+
+class StepOutput(NamedTuple):
+    """A block of output, cut anywhere: as it came, and decoded."""
+
+    run: str
+    step: str
+    stream: Stream
+    data: bytes
+    text: str
+    # True if the backend has already shown it.
+    shown: bool
+
+
+class StepFinished(NamedTuple):
+    """A step is over. One that was skipped has had no `StepStarted`."""
+
+    run: str
+    step: str
+    status: StepStatus
+    seconds: float = 0.0
+    problem: str | None = None
+    made: tuple[str, ...] = ()
+    changed: tuple[str, ...] = ()
+
+
+class Notice(NamedTuple):
+    """Something that the user should know."""
+
+    run: str
+    text: str
+    warning: bool
+
+
+class RunFinished(NamedTuple):
+    """The run is over. `not_run` names the steps that a failure kept from starting."""
+
+    run: str
+    status: RunStatus
+    seconds: float
+    not_run: tuple[str, ...]
+    outputs: dict[str, object]
+
+
+Event = RunStarted | StepStarted | StepOutput | StepFinished | Notice | RunFinished

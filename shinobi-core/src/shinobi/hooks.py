@@ -1,0 +1,44 @@
+"""The hooks that a plugin may implement. `docs/plugins.md` has an example of each."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import pluggy
+
+if TYPE_CHECKING:
+    from shinobi.backends import Backend, Launcher, Runtime
+    from shinobi.events import Event
+    from shinobi.wranglers import Action
+
+hookspec = pluggy.HookspecMarker("shinobi")
+hookimpl = pluggy.HookimplMarker("shinobi")
+
+
+class LazyCommand(NamedTuple):
+    """A click command as "module:name", and its line in `ninja --help`."""
+
+    location: str
+    summary: str
+
+
+class Hooks:
+    """The specifications. No two plugins may offer the same name through one hook."""
+
+    @hookspec
+    def shinobi_backends(self) -> "Iterable[type[Backend | Runtime | Launcher]]":
+        """Offer backends, runtimes and launchers, each under its `name`."""
+        raise NotImplementedError
+
+    @hookspec
+    def shinobi_wranglers(self) -> "Mapping[str, type[Action]]":
+        """Offer wrangler actions, by the word that a cab's action begins with."""
+        raise NotImplementedError
+
+    @hookspec
+    def shinobi_commands(self) -> Mapping[str, LazyCommand]:
+        """Offer subcommands of `ninja`. Each is imported only when it is used."""
+        raise NotImplementedError
+
+    @hookspec
+    def shinobi_event(self, event: "Event") -> None:
+        """Hear what happens in a run. An error here is reported, and doesn't stop the run."""

@@ -1,0 +1,144 @@
+"""Which paths a task reads, changes and creates."""
+
+import os
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from shinobi.schema.annotations import path_fields
+from shinobi.schema.decorators import PyFunction
+from shinobi.schema.params import NO_META, Mutability
+from shinobi.schema.paths import mutated_path_fields, readonly_path_fields
+from shinobi.schema.scope import Scope
+from shinobi.schema.templates import Unknown, leaves
+
+
+class Mode(Enum):
+    """What a task does to a path."""
+
+    READ = "read"
+    #: An input of which nothing is declared. If it is a casacore table, the tool may write it.
+    USE = "use"
+    CHANGE = "change"
+    CREATE = "create"
+
+    __hash__ = object.__hash__
+
+
+#: The path of an access that is not known yet.
+ANYWHERE = ""
+
+
+class Access(NamedTuple):
+    """One path of a task: canonical in `path`, as the user wrote it in `shown`."""
+
+    path: str
+    mode: Mode
+    field: str
+    shown: str
+    #: Whether the path must be there before the task starts.
+    needed: bool = False
+    #: False if this is only one of the paths that the field may turn out to hold.
+    certain: bool = True
+
+    def writes(self) -> bool:
+        """Whether other users of the path must keep away."""
+        return self.mode is not Mode.READ and (self.mode is not Mode.USE or is_table(self.path))
+
+
+def is_table(path: str) -> bool:
+    """Whether `path` is a casacore table, or is named like one that is yet to be made."""
+    if os.path.exists(f"{path}/table.dat"):
+        return True
+    return path.lower().endswith(".ms") and not os.path.exists(path)
+
+
+def contains(outer: str, inner: str) -> bool:
+    """Whether the canonical path `inner` is `outer` or lies inside it."""
+    return inner == outer or inner.startswith(outer.rstrip("/") + "/")
+
+
+class Roles:
+    """What a scope's declarations say of its path fields, worked out once for all its tasks."""
+
+    def __init__(self, scope: Scope, func: Any) -> None:
+        self._scope = scope
+        self.outputs = [*filter(path_fields(scope.outputs_model).__contains__, _outputs(scope))]
+        # A function that returns paths may well be told where to put them.
+        makes_paths = isinstance(func, PyFunction) and bool(self.outputs)
+        self._checked = func is None or (isinstance(func, PyFunction) and not makes_paths)
+        self._read_only = readonly_path_fields(scope.inputs_model, scope.field_meta)
+        self._mutated = mutated_path_fields(scope)
+        self._declared = {access.field: access.mode for access in scope.dataset_accesses}
+        self._declared |= {a.field: a.mode for a in scope.dataset_accesses if a.mode != "read"}
+        paths = path_fields(scope.inputs_model).union(self.outputs)
+        self._inputs = {n: self._role(n) for n in scope.inputs_model.model_fields if n in paths}
+
+    def _role(self, name: str) -> tuple[Mode, bool]:
+        """The mode of a path input, and whether it must exist."""
+        scope, declared = self._scope, self._declared.get(name)
+        meta = scope.field_meta.get(name) or scope.match_pattern(name) or NO_META
+        if meta.write_path or declared == "create":
+            return Mode.CREATE, False
+        if declared == "write" or scope.mutability_of(name) is Mutability.MUTABLE:
+            return Mode.CHANGE, True
+        if declared == "read" or name in self._read_only or meta.writable is False:
+            return Mode.READ, True
+        if scope.provides(name):
+            # An echo may be a file to write as well as one to change.
+            return Mode.CHANGE, False
+        return (Mode.CHANGE if name in self._mutated or meta.writable else Mode.USE), self._checked
+
+    def accesses(self, inputs: Mapping[str, Any], declared: Mapping[str, Any]) -> list[Access]:
+        """The accesses of a task with these inputs and declared outputs."""
+        roles = self._inputs
+        if dynamic := inputs.keys() - self._scope.inputs_model.__pydantic_fields__.keys():
+            roles = roles | {name: self._role(name) for name in inputs if name in dynamic}
+        given = [
+            access
+            for name, (mode, needed) in roles.items()
+            if name in self._inputs or any(isinstance(v, PurePath) for v in leaves(inputs[name]))
+            for access in _accesses(name, inputs.get(name), mode, needed, name in self.outputs)
+        ]
+        products = [
+            access
+            for name in self.outputs
+            if inputs.get(name) is None
+            for access in _accesses(name, declared.get(name), Mode.CREATE, False, True)
+            if access.path != ANYWHERE
+        ]
+        return _reconcile(given, products) if products else given
+
+
+def _outputs(scope: Scope) -> list[str]:
+    return list(scope.outputs_model.model_fields)
+
+
+def _accesses(field: str, value: Any, mode: Mode, needed: bool, text: bool) -> Iterator[Access]:
+    """`text` says that a string is a path too. Otherwise a union has chosen it not to be."""
+    for leaf in leaves(value):
+        if isinstance(leaf, PurePath) or (text and isinstance(leaf, str) and "://" not in leaf):
+            yield Access(os.path.realpath(leaf), mode, field, str(leaf), needed)
+        elif type(leaf) is Unknown:
+            for access in _accesses(field, leaf.candidates, mode, False, True):
+                yield access._replace(certain=False)
+            if not leaf.candidates:
+                yield Access(ANYWHERE, mode, field, leaf.text, certain=False)
+
+
+def _reconcile(given: list[Access], products: list[Access]) -> list[Access]:
+    """Settle inputs that are, or hold, the task's own products."""
+    settled = []
+    made = {product.path: product for product in products}
+    for access in given:
+        if made.pop(access.path, None) and access.mode is not Mode.CREATE:
+            settled.append(access._replace(mode=Mode.CHANGE, needed=False))
+        elif (
+            access.path == ANYWHERE
+            or not any(contains(access.path, path) for path in made)
+            or is_table(access.path)
+        ):
+            settled.append(access)
+        # Anything else is a directory that merely receives products.
+    return settled + list(made.values())

@@ -1,0 +1,3 @@
+"""What shinobi keeps on disk, in `.shinobi/`. `docs/store.md` has the formats."""
+
+STORE = ".shinobi"

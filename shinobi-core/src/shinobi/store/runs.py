@@ -1,0 +1,103 @@
+"""The record of each run: its journal, and a log for each step."""
+
+import os
+import re
+import time
+import zlib
+from typing import NamedTuple
+
+from shinobi.exceptions import shortlist, unknown
+from shinobi.store import STORE
+from shinobi.store.journal import Record, StoreError, records_in
+from shinobi.store.owner import Owner
+
+_JOURNALS = f"{STORE}/journal"
+_UNSAFE = re.compile(r"[^A-Za-z0-9_.\[\]#+-]|^\.")
+_MAX_NAME = 200
+
+
+def new_run_id() -> str:
+    """A name that sorts by time (UTC) and that no other process will choose."""
+    now = time.time()
+    stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
+    return f"{stamp}-{int(now % 1 * 0x10000):04x}{os.urandom(2).hex()}"
+
+
+def journal_path(run: str) -> str:
+    """Relative to the workspace."""
+    return f"{_JOURNALS}/{run}.jsonl"
+
+
+def log_directory(run: str) -> str:
+    """Relative to the workspace."""
+    return f"{STORE}/logs/{run}"
+
+
+def log_path(run: str, step: str) -> str:
+    """Relative to the workspace. Any name gives a file of its own in the run's directory."""
+    name = _UNSAFE.sub("_", step)[:_MAX_NAME]
+    if name != step:
+        name += f"~{zlib.crc32(step.encode(errors='replace')):08x}"
+    return f"{log_directory(run)}/{name}.log"
+
+
+class StepRecord(NamedTuple):
+    """One step of a recorded run."""
+
+    name: str
+    status: str
+    seconds: float | None
+    problem: str | None
+
+
+class RunRecord(NamedTuple):
+    """A recorded run. `status` is ok, failed, interrupted, running or killed."""
+
+    id: str
+    target: str
+    started: float
+    status: str
+    seconds: float | None
+
+    @classmethod
+    def read(cls, run: str) -> "RunRecord":
+        """From the two ends of its journal."""
+        with open(journal_path(run), "rb") as file:
+            first: Record = next(records_in([file.readline()]), {})
+            started = first.get("time") or os.fstat(file.fileno()).st_mtime
+            file.seek(max(file.seek(0, os.SEEK_END) - 4096, 0))
+            last: Record = next(records_in(reversed(file.readlines())), {})
+        if last.get("type") == "run-end":
+            return cls(run, first.get("target", ""), started, last["status"], last["seconds"])
+        alive = first and not Owner(*first["owner"]).is_dead()
+        return cls(run, first.get("target", ""), started, "running" if alive else "killed", None)
+
+    def steps(self) -> list[StepRecord]:
+        """The steps that started or were skipped, in that order."""
+        steps = {}
+        with open(journal_path(self.id), "rb") as file:
+            for record in records_in(file):
+                if record["type"] in ("step-start", "step-end"):
+                    status = record.get("status", self.status)
+                    details = record.get("seconds"), record.get("problem")
+                    steps[record["step"]] = StepRecord(record["step"], status, *details)
+        return list(steps.values())
+
+
+def run_ids() -> list[str]:
+    """The runs recorded in this directory, newest first."""
+    names = os.listdir(_JOURNALS) if os.path.isdir(_JOURNALS) else []
+    return sorted((n.removesuffix(".jsonl") for n in names if n.endswith(".jsonl")), reverse=True)
+
+
+def find_run(name: str | None) -> RunRecord:
+    """The run whose id begins or ends with `name`; the newest if that is None."""
+    ids = run_ids()
+    if not ids:
+        raise StoreError(f"no run is recorded in {os.getcwd()}; go to where it was started")
+    found = [i for i in ids if i.startswith(name) or i.endswith(name)] if name else ids[:1]
+    if len(found) > 1:
+        raise StoreError(f"{name!r} could be any of the runs {shortlist(found)}")
+    if not found:
+        raise StoreError(unknown("run", name, ids))
+    return RunRecord.read(found[0])
