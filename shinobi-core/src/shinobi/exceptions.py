@@ -80,13 +80,15 @@ def in_step(name: str, error: ShinobiError) -> ShinobiError:
     return type(error)(f"step {name!r}: {error}")
 
 
-def unknown(kind: str, name: object, known: Iterable[str], where: str = "") -> str:
-    """Say that `name` is no known `kind`, and offer the nearest names that are."""
+def unknown(
+    kind: str, name: object, known: Iterable[str], where: str = "", also: Iterable[str] = ()
+) -> str:
+    """Say that `name` is no known `kind`, and offer the nearest of `known` and `also`."""
     from difflib import get_close_matches
 
     names = list(known)
     problem = f"unknown {kind} {name!r}" + (f" {where}" if where else "")
-    by_lower = {each.lower(): each for each in names}
+    by_lower = {each.lower(): each for each in (*also, *names)}
     if nearest := get_close_matches(str(name).lower(), by_lower, n=1):
         return f"{problem}; did you mean {by_lower[nearest[0]]!r}?"
     return (

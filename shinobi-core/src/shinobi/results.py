@@ -34,7 +34,10 @@ class BackendRun:
 
 @dataclass
 class StepResult:
-    """The outcome of a step. Its outputs also read as attributes: `result.image`."""
+    """The outcome of a step. Its outputs also read as attributes: `result.mask`.
+
+    An output that is named like one of the fields below is only in `result.outputs`.
+    """
 
     name: str
     returncode: int

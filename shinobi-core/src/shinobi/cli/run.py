@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from shinobi.cli.group import GLOBAL_OPTIONS, HELP, settings_from
-from shinobi.exceptions import CabRunError
+from shinobi.exceptions import CabRunError, unknown
 
 if TYPE_CHECKING:
     from shinobi.schema.scope import Scope
@@ -48,7 +48,7 @@ def run(ctx: click.Context, /, target: str, arguments: Sequence[str], **_: Any) 
 
     loaded = load_target(target)
     command = _TargetCommand(loaded, arguments)
-    with command.make_context(target, list(arguments), parent=ctx) as after:
+    with command.make_context(f"ninja run {target}", list(arguments)) as after:
         inputs = {
             option.field: option.value(value)
             for option in command.inputs
@@ -119,10 +119,18 @@ class _TargetCommand(click.Command):
             params=[*self.inputs, *(option for option in ours if option.opts)],
             help=self.scope.info,
             context_settings=HELP,
+            options_metavar="[INPUTS AND OPTIONS]",
         )
 
-    def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        formatter.write_usage(f"ninja run {ctx.info_name}", "[INPUTS AND OPTIONS]")
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            typed = error.option_name
+            names = [name for param in self.params for name in (*param.opts, *param.secondary_opts)]
+            dynamic = [f"--{name}" for name in self.scope.input_names(typed.lstrip("-"))]
+            also = dynamic[len(self.scope.inputs_model.model_fields) :]
+            raise click.UsageError(unknown("option", typed, names, also=also), ctx) from None
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         from shinobi.cli.options import dynamic_names

@@ -111,7 +111,7 @@ def _run_within(
                 target, inputs, name=name, overrides=outer.overrides if inherits else chosen
             )
             chosen.refuse_unused()
-            held = task.scope.resources
+            held = task.resources
             call = outer._replace(
                 backend=outer.backend_name(task),
                 max_workers=max_workers or outer.max_workers,

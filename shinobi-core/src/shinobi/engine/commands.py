@@ -20,8 +20,9 @@ def run_command(attempt: Attempt, cab: Cab) -> BackendRun:
     attempt.begin(command_line(task.argv, cab.env))
     if type(backend).run is PairedBackend.run:
         started = partial(run.interrupts.job_started, local=backend.launcher.local)
+        job = Job.of(cab, task.argv, task.name)._replace(resources=task.resources)
         try:
-            ended = backend.execute(Job.of(cab, task.argv, task.name), attempt.write, started)
+            ended = backend.execute(job, attempt.write, started)
         finally:
             run.interrupts.job_ended()
         if ended.remark:

@@ -107,7 +107,7 @@ def _run_cab(attempt: Attempt, cab: Cab, inputs: BaseModel) -> StepResult:
         containerized=outcome.containerized,
         venv=outcome.venv,
         venv_digest=outcome.venv_digest,
-        resources=cab.resources,
+        resources=task.resources,
         failure_report=report,
     )
 

@@ -56,7 +56,7 @@ class Scheduler:
         self._inline = self._slots == 1 or isinstance(plan.root, Task)
         self._pools: dict[Node | None, _Pool] = {None: _Pool(outermost)}
         self._pools[plan.root] = self._pools[None]
-        any_demand = any(node.scope.resources for node in nodes)
+        any_demand = any(node.resources for node in nodes)
         self._budget = call.budget or (call.run.budget if any_demand else Budget(_NOTHING))
         if any(node.ref.loop for node in nodes):
             call.run.start_time()
@@ -122,7 +122,7 @@ class Scheduler:
         task, pool = start.task, start.pool
         self._running.remove(task)
         pool.free += 1
-        if demand := task.scope.resources:
+        if demand := task.resources:
             self._budget.release(demand, backfilled=start.backfilled)
         self.progress.finish(task, outcome)
         self._unpark(pool)
@@ -139,7 +139,7 @@ class Scheduler:
             insort(ready, heappop(self._hopeful)[1], key=by_position)
         while ready and len(self._running) < self._slots and not self._stopping():
             task, self._head = self._head or ready[0], None
-            pool, demand = self._pool_of(task), task.scope.resources
+            pool, demand = self._pool_of(task), task.resources
             if not pool.free:
                 heappush(pool.parked, (task.position, self._take(task)))
             elif self._may_be_provided_for(task):
@@ -156,7 +156,7 @@ class Scheduler:
     def _backfill(self, head: Task, behind: Resources) -> list[_Start]:
         starts = []
         for task in self.progress.ready[:_LOOKAHEAD]:
-            pool, demand = self._pool_of(task), task.scope.resources
+            pool, demand = self._pool_of(task), task.resources
             if len(self._running) == self._slots:
                 break
             if task is head or not pool.free or self._may_be_provided_for(task):

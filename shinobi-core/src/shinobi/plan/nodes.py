@@ -8,6 +8,7 @@ from typing import Any
 from shinobi.exceptions import ParameterError
 from shinobi.plan.access import Access, Roles
 from shinobi.policies import build_argv
+from shinobi.resources import Resources
 from shinobi.results import StepResult
 from shinobi.schema.decorators import PyFunction
 from shinobi.schema.paths import declared_output
@@ -42,6 +43,7 @@ class Node:
         self.name, self.position, self.ref, self.group = name, position, ref, group
         self.scope: Scope = ref.step
         self.backend: str | None = ref.step.backend or (group.backend if group else None)
+        self.resources: Resources | None = ref.step.resources or (group and group.resources)
         #: Its place in a scatter; None for the one slice that stands for a list not yet known.
         self.index: int | None = None
         #: True within such a stand-in, which is checked and shown but never run.

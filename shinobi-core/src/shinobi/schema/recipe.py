@@ -84,8 +84,9 @@ class Recipe(Scope):
 
     def add_step(
         self,
-        name: str,
-        scope: Scope | StepRef,
+        name: str | None = None,
+        scope: Scope | StepRef | None = None,
+        /,
         *,
         scatter: Scatter = None,
         resources: Resources | None = None,
@@ -96,6 +97,9 @@ class Recipe(Scope):
         `scatter` names the inputs to fan out over. `after=[...]` names steps or loops that
         must finish first, and `backend=` overrides the scope's.
         """
+        # Given by position, these two leave their keywords to the tool: WSClean has a `name`.
+        name = kwargs.pop("name", "") if name is None else name
+        scope = kwargs.pop("scope", None) if scope is None else scope
         self._append(bind(name, scope, kwargs, scatter=scatter, resources=resources))
         return self
 

@@ -94,8 +94,7 @@ def _fill_implicit(scope: Scope, implicit: Any, values: Mapping[str, Any]) -> An
 
 def _dynamic(scope: Scope, name: str, value: Any) -> Any:
     if not scope.accepts(name):
-        options = CALL_OPTIONS if not scope.input_names() else ()
-        raise ParameterError(unknown("input", name, [*scope.input_names(name), *options]))
+        raise ParameterError(unknown("input", name, scope.input_names(name), also=CALL_OPTIONS))
     meta = scope.match_pattern(name)
     if meta is None or value is None or not is_known(value):
         return value

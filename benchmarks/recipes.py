@@ -1,0 +1,69 @@
+"""The work that is timed. Both shinobi and the reference run this very file."""
+
+import os
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from shinobi import Cab, Recipe
+from shinobi.steps.schema import ParamMeta
+
+SHAPE, _, size = os.environ.get("BENCHMARK", "").partition(":")
+SIZE = int(size or 0)
+
+
+class Nothing(BaseModel):
+    pass
+
+
+class Number(BaseModel):
+    n: int = 0
+
+
+class File(BaseModel):
+    path: Path
+
+
+def no_op():
+    return Cab(name="no-op", command="true", inputs_model=Number, outputs_model=Number)
+
+
+def empty_recipe(**options):
+    return Recipe(name=SHAPE, inputs_model=Nothing, outputs_model=Nothing, **options)
+
+
+def chain():
+    recipe, cab = empty_recipe(), no_op()
+    recipe.add_step("s0", cab, n=1)
+    for index in range(1, SIZE):
+        recipe.add_step(f"s{index}", cab, n=recipe.outputs(f"s{index - 1}", "n"))
+    return recipe
+
+
+def independent_no_ops():
+    recipe, cab = empty_recipe(max_workers=2), no_op()
+    for index in range(SIZE):
+        recipe.add_step(f"s{index}", cab, n=index)
+    return recipe
+
+
+def independent():
+    meta = {"path": ParamMeta(positional=True, write_path=True)}
+    cab = Cab(name="touch", command="touch", inputs_model=File, outputs_model=File, field_meta=meta)
+    recipe = empty_recipe(max_workers=2)
+    for index in range(SIZE):
+        recipe.add_step(f"s{index}", cab, path=Path(f"{index}.txt"))
+    return recipe
+
+
+def lines():
+    return Cab(
+        name="chatty",
+        command=f"cat {os.environ['BENCHMARK_LINES']}",
+        inputs_model=Nothing,
+        outputs_model=Number,
+        wranglers={r"converged after (?P<n>\d+) iterations": ["PARSE_OUTPUT:n:int"]},
+    )
+
+
+target = globals()[SHAPE]()

@@ -1,0 +1,104 @@
+"""Plugins as a third party would install them: a module, and an entry point."""
+
+import os
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from kit import recipe, sh
+from shinobi.backends import get_backend, registered_backend_names
+from shinobi.hooks import Hooks
+from shinobi.results import BackendRun
+from shinobi.steps.dispatch import register_step_backend
+
+MANUAL = (Path(__file__).parent.parent / "docs/plugins.md").read_text()
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    site = tmp_path / "site"
+    monkeypatch.setenv("PYTHONPATH", f"{site}{os.pathsep}{os.environ['PYTHONPATH']}")
+
+    def install(name, source):
+        info = site / f"{name}-1.0.dist-info"
+        info.mkdir(parents=True)
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text(f"[shinobi]\n{name} = {name}\n")
+        (site / f"{name}.py").write_text(textwrap.dedent(source))
+
+    return install
+
+
+@pytest.fixture
+def manuals_plugin(install):
+    install("my_plugin", "\n".join(re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)))
+
+
+def test_every_hook_has_an_example_in_the_manual():
+    hooks = [name for name in vars(Hooks) if name.startswith("shinobi_")]
+    assert hooks
+    assert [name for name in hooks if f"def {name}(" not in MANUAL] == []
+
+
+def test_the_manuals_plugin_works(ninja, manuals_plugin):
+    ninja.recipe("""
+        t = sh("echo niceness $(nice); echo bad; echo bad", outputs={"bad": "int"},
+               wranglers={"bad": ["COUNT:bad"]})
+    """)
+    output = ninja("--backend", "polite", "run", "r.py:t")
+    assert f"niceness {min(os.nice(0) + 10, 19)}" in output
+    assert "bad = 2" in output
+    assert Path("times.tsv").read_text().startswith("tool\t")
+    assert "bad = 2" in ninja("--backend", "blocking", "run", "r.py:t")
+    assert ninja("hello") == "Hello\n"
+    assert "Say hello." in ninja("--help")
+    assert re.search(r"my_plugin \(my_plugin 1.0\)\n(  .*\n)*  backends: polite", ninja("plugins"))
+
+
+def test_a_broken_plugin_is_reported_and_the_rest_load(ninja, install, manuals_plugin):
+    install("broken", "import no_such_module")
+    install("misspelt", "from shinobi import hookimpl\n@hookimpl\ndef shinobi_event(evnt): pass")
+    output = ninja.fails("hello", code=0)
+    assert "'broken' failed to load: ModuleNotFoundError" in output
+    assert "'misspelt' failed to load" in output
+    assert output.endswith("Hello\n")
+
+
+def test_a_listener_that_fails_does_not_stop_the_run(ninja, install):
+    install("bad", "from shinobi import hookimpl\n@hookimpl\ndef shinobi_event(event): 1 / 0")
+    ninja.recipe("t = sh('echo hello')")
+    output = ninja.fails("run", "r.py:t", code=0)
+    assert output.count("division by zero") == 1
+    assert "[tool] hello" in output
+
+
+def test_two_plugins_may_not_offer_one_name(ninja, install):
+    source = "from shinobi import hookimpl\n@hookimpl\ndef shinobi_commands(): return {'run': 0}"
+    install("rival", source)
+    assert "both offer 'run'" in ninja.fails("--help")
+
+
+def test_the_native_backend_works_by_itself():
+    assert "native" in registered_backend_names()
+    run = get_backend("native").run(sh("true"), ["pwd"], {}, cwd="/", stream=False)
+    assert (run.success, run.stdout) == (True, "/\n")
+
+
+def test_a_steps_backend_beats_its_recipes_and_a_calls_beats_its_own():
+    class Recording:
+        def __init__(self):
+            self.labels = []
+
+        def run(self, cab, argv, inputs, **options):
+            self.labels.append(options["label"])
+            return BackendRun(0)
+
+    first, second = Recording(), Recording()
+    register_step_backend("first", first)
+    register_step_backend("second", second)
+    own = sh("false", backend="second")
+    recipe(backend="first").add_step("a", sh("false")).add_step("b", own)()
+    own(backend="first")
+    assert (first.labels, second.labels) == (["a", "tool"], ["b"])

@@ -1,0 +1,64 @@
+"""The example, on the real tools, against the same reduction by hand."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLE = Path(__file__).parent.parent / "examples/selfcal"
+RECIPE = f"{EXAMPLE}/recipe.py:selfcal"
+INPUTS = ["--ms", "obs.ms", "--truth", "truth.json"]
+PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+MISSING = [
+    tool
+    for tool in ("aoflagger", "wsclean", "breizorro", "goquartical")
+    if not shutil.which(tool, path=PATH)
+]
+real_tools = pytest.mark.skipif(MISSING != [], reason=f"no {MISSING}; scripts/demo installs them")
+# One worker, so that QuartiCal compiles once.
+pytestmark = pytest.mark.xdist_group("selfcal")
+
+
+def assert_same_reduction(ours, theirs, rounds):
+    import numpy as np
+    from astropy.io import fits
+    from casacore.tables import table
+
+    for name in [f"round{n}-image.fits" for n in range(rounds + 1)]:
+        assert np.array_equal(fits.getdata(ours / name), fits.getdata(theirs / name)), name
+    with table(f"{ours}/obs.ms", ack=False) as a, table(f"{theirs}/obs.ms", ack=False) as b:
+        assert sorted(a.colnames()) == sorted(b.colnames())
+        for column in ("DATA", "FLAG", "MODEL_DATA", "CORRECTED_DATA"):
+            assert np.array_equal(a.getcol(column), b.getcol(column)), column
+
+
+@pytest.fixture(scope="module")
+def by_hand(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("by-hand")
+    environment = os.environ | {"ROUNDS": "3", "PYTHON": sys.executable, "PATH": PATH}
+    subprocess.run([EXAMPLE / "by-hand.sh", directory], env=environment, check=True)
+    return directory
+
+
+def simulate():
+    subprocess.run([sys.executable, EXAMPLE / "simulate.py", "obs.ms", "truth.json"], check=True)
+
+
+@real_tools
+def test_the_recipe_equals_the_script_pixel_for_pixel(ninja, workspace, by_hand):
+    simulate()
+    output = ninja("run", RECIPE, *INPUTS, "-j", 2)
+    assert "loop 'selfcal' converged in round 3" in output
+    assert "peak/rms 86 -> 7" in output or "peak/rms 85 -> 7" in output
+    assert float(output.rpartition("peak_rms = ")[2].split()[0]) > 2900
+    assert_same_reduction(workspace, by_hand, rounds=3)
+    assert Path("before-after.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_recipe_plans_without_its_tools(ninja):
+    output = ninja("run", RECIPE, *INPUTS, "--dryrun", "--set", "selfcal.*.image.niter=500")
+    assert (output.count("-niter 500 "), output.count("-niter 2000 ")) == (5, 1)
+    assert "[ selfcal.2.solve ]  [ selfcal.2.mask ]\n    |\n    v\n[ selfcal.2.image ]\n" in output
