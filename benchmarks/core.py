@@ -6,6 +6,11 @@ from pathlib import Path
 from harness import HERE, REFERENCE, environment, heading, in_empty_directory, race, report
 
 TARGET = f"{HERE}/recipes.py:target"
+BARE_LOOP = """
+import subprocess, pydantic
+pydantic.create_model("Number", n=(int, 0))
+for _ in range(1000): subprocess.run(["/bin/true"])
+"""
 FROM_PYTHON = "import runpy; assert runpy.run_path(%r)['target']().success"
 
 
@@ -46,6 +51,10 @@ def main(scratch):
         pair = race(*(contestant(each, command, shape) for each in (ours, theirs)), rounds=rounds)
         report(work, *(timing.seconds for timing in pair), goal)
 
+    bare = contestant(ours, ["python", "-c", BARE_LOOP], "")
+    pair = race(bare, contestant(theirs, cli, "chain:1000"), rounds=5)
+    report("that chain's floor: pydantic, and a bare loop", *(each.seconds for each in pair), None)
+
     print()
     for shape in ("chain", "independent"):
         sizes = (contestant(ours, [*cli, "--dryrun"], f"{shape}:{n}") for n in (1000, 10000))
@@ -54,9 +63,7 @@ def main(scratch):
         print(f"Dry run, {shape}: 1,000 steps {small:.2f} s, 10,000 steps {large:.2f} s, {ratio}")
     files = (lines, write_lines(scratch / "20M", 20_000_000))
     small, large = race(*(contestant(ours, cli, "lines", file) for file in files), rounds=1)
-    print(
-        f"Peak memory: {small.megabytes:.0f} MB for 2 million lines, {large.megabytes:.0f} MB for 20"
-    )
+    print(f"Peak memory: {small.megabytes:.0f} MB for 2M lines, {large.megabytes:.0f} MB for 20M")
 
 
 if __name__ == "__main__":

@@ -191,3 +191,11 @@ def test_help_imports_nothing_heavy(ninja):
     imported = ninja("--help", prefix=["env", "PYTHONPROFILEIMPORTTIME=1"])
     assert "click" in imported
     assert "pydantic" not in imported
+
+
+def test_the_readmes_first_recipe_works(ninja):
+    readme = (Path(__file__).parent.parent / "README.md").read_text()
+    source = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
+    Path("first.py").write_text(source)
+    output = ninja("run", "first.py:count", "--path", "first.py")
+    assert f"lines = {len(source.splitlines())}\n" in output

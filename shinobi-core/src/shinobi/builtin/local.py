@@ -3,6 +3,7 @@
 import errno
 import os
 import select
+import shutil
 import signal
 import subprocess
 import time
@@ -40,12 +41,14 @@ class LocalLauncher(Launcher):
 
     def __init__(self) -> None:
         self._oom_kills = oom_kills()
+        self._programs: dict[tuple[str, str | None], str] = {}
 
     def submit(self, job: Job) -> _Process:
         (out, out_end), (err, err_end) = os.pipe(), os.pipe()
         try:
             child = subprocess.Popen(
                 job.argv,
+                executable=self._find(job),
                 stdin=subprocess.DEVNULL,
                 stdout=out_end,
                 stderr=err_end,
@@ -84,6 +87,14 @@ class LocalLauncher(Launcher):
     def cancel(self, handle: _Process) -> None:
         if handle.child.returncode is None:
             _signal(handle.child, signal.SIGTERM)
+
+    def _find(self, job: Job) -> str | None:
+        """Search PATH once for each program, as a shell does."""
+        key = program, path = job.argv[0], job.env.get("PATH") or os.environ.get("PATH")
+        if key not in self._programs and os.sep not in program:
+            if os.path.isabs(found := shutil.which(program, path=path) or ""):
+                self._programs[key] = found
+        return self._programs.get(key)
 
     def _reason(self, returncode: int) -> str | None:
         # A shell reports its child's SIGKILL as 128 + 9.

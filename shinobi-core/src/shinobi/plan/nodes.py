@@ -43,7 +43,9 @@ class Node:
         self.name, self.position, self.ref, self.group = name, position, ref, group
         self.scope: Scope = ref.step
         self.backend: str | None = ref.step.backend or (group.backend if group else None)
-        self.resources: Resources | None = ref.step.resources or (group and group.resources)
+        self.resources: Resources | None = ref.step.resources or (
+            group.resources if group else None
+        )
         #: Its place in a scatter; None for the one slice that stands for a list not yet known.
         self.index: int | None = None
         #: True within such a stand-in, which is checked and shown but never run.
