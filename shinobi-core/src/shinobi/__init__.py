@@ -30,6 +30,16 @@ if TYPE_CHECKING:
         DatasetLifecycleViolationError as DatasetLifecycleViolationError,
     )
     from shinobi.hooks import hookimpl as hookimpl
+    from shinobi.products import (
+        AggregateSpec as AggregateSpec,
+        AxisSpec as AxisSpec,
+        DerivedRead as DerivedRead,
+        DirectoryBundle as DirectoryBundle,
+        FamilySpec as FamilySpec,
+        MemberRule as MemberRule,
+        ProductFamily as ProductFamily,
+        ProductMember as ProductMember,
+    )
     from shinobi.resources import Resources as Resources
     from shinobi.schema.decorators import pystep as pystep, step as step
     from shinobi.schema.modelgen import build_model as build_model
@@ -57,6 +67,8 @@ else:
         "exceptions": "DatasetAccessError DatasetLifecycleUnavailableError"
         " DatasetLifecycleViolationError",
         "hooks": "hookimpl",
+        "products": "AggregateSpec AxisSpec DerivedRead DirectoryBundle FamilySpec MemberRule"
+        " ProductFamily ProductMember",
         "resources": "Resources",
         "schema.decorators": "pystep step",
         "schema.modelgen": "build_model",

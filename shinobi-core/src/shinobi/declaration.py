@@ -1,9 +1,10 @@
 """The pydantic base of everything that users declare."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
 
 from shinobi.exceptions import unknown
 
@@ -23,6 +24,15 @@ class Declaration(BaseModel):
             for key in data.keys() - cls.__pydantic_fields__.keys():
                 raise ValueError(unknown("key", key, cls.__pydantic_fields__))
         return data
+
+
+def deferred(module: str, name: str) -> Any:
+    """Stands in an annotation for a model that most runs never need to import."""
+
+    def validate(value: Any) -> Any:
+        return getattr(import_module(module), name).model_validate(value)
+
+    return Annotated[Any, AfterValidator(validate)]
 
 
 def explain(errors: Iterable["ErrorDetails"]) -> str:

@@ -4,6 +4,7 @@ import ast
 import operator
 import re
 from functools import lru_cache, reduce
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -39,6 +40,7 @@ _NAMED: dict[str, Any] = {
     "Optional": lambda member: member | None,
 }
 _BY_LOWER = {name.lower(): value for name, value in _NAMED.items()}
+_PRODUCTS = ("ProductFamily", "DirectoryBundle")
 _UNIONS = (_NAMED["Union"], _NAMED["Optional"])
 
 
@@ -63,13 +65,17 @@ def _annotation(node: ast.expr) -> Any:
         case ast.Subscript(value=ast.Name(id=name), slice=inner):
             arguments = tuple(map(_annotation, getattr(inner, "elts", [inner])))
             generic = _named(name)
-            return generic(*arguments) if generic in _UNIONS else generic[arguments]
+            if generic in _UNIONS:
+                return generic(*arguments)
+            return generic[arguments if len(arguments) > 1 else arguments[0]]
     raise SyntaxError
 
 
 def _named(name: str) -> Any:
+    if name in _PRODUCTS:
+        return getattr(import_module("shinobi.products"), name)
     if name.lower() not in _BY_LOWER:
-        raise ValueError(unknown("dtype", name, _NAMED))
+        raise ValueError(unknown("dtype", name, [*_NAMED, *_PRODUCTS]))
     return _BY_LOWER[name.lower()]
 
 

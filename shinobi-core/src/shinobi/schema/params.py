@@ -3,11 +3,16 @@
 import re
 from enum import StrEnum
 from functools import lru_cache
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, model_validator
 
-from shinobi.declaration import Declaration
+from shinobi.declaration import Declaration, deferred
+
+if TYPE_CHECKING:
+    from shinobi.products import FamilySpec
+else:
+    FamilySpec = deferred("shinobi.products", "FamilySpec")
 
 
 class Mutability(StrEnum):
@@ -33,6 +38,7 @@ class ParamMeta(Declaration):
     abbreviation: str | None = None
     write_path: bool = False
     writable: bool | None = None
+    family: FamilySpec | None = None
 
 
 NO_META = ParamMeta.model_construct()

@@ -6,14 +6,17 @@ from pydantic import BaseModel, Field, model_validator
 
 import shinobi
 from shinobi.dataset_access import DatasetAccess
-from shinobi.declaration import Declaration
+from shinobi.declaration import Declaration, deferred
 from shinobi.exceptions import unknown
 from shinobi.resources import Resources
 from shinobi.schema.annotations import path_fields
 from shinobi.schema.params import Mutability, ParamMeta, ParamPattern, Policies
 
 if TYPE_CHECKING:
+    from shinobi.products import DerivedRead, FamilySpec
     from shinobi.results import StepResult
+else:
+    DerivedRead = deferred("shinobi.products", "DerivedRead")
 
 
 class Scope(Declaration):
@@ -29,6 +32,7 @@ class Scope(Declaration):
     input_mutability: dict[str, Mutability] = Field(default_factory=dict)
     field_meta: dict[str, ParamMeta] = Field(default_factory=dict)
     dataset_accesses: list[DatasetAccess] = Field(default_factory=list)
+    derived_reads: dict[str, DerivedRead] = Field(default_factory=dict)
     cache: bool | None = None
     cache_dir: str | None = None
     sandbox: bool | None = None
@@ -47,7 +51,13 @@ class Scope(Declaration):
             for name in set(names).difference(known):
                 if not self.match_pattern(name) and not self.match_output_pattern(name):
                     raise ValueError(unknown("field", name, known, f"in {where}"))
+        for family in (*self.families().values(), *self.derived_reads.values()):
+            family.validate_inputs(inputs)
         return self
+
+    def families(self) -> "dict[str, FamilySpec]":
+        """The outputs that are product families."""
+        return {name: meta.family for name, meta in self.field_meta.items() if meta.family}
 
     def __call__(self, /, **arguments: Any) -> "StepResult":
         """Run with these inputs. Any option of `shinobi.run` may stand beside them."""
@@ -118,6 +128,7 @@ class Cab(Scope):
                 name in path_fields(self.inputs_model)
                 or self.provides(name)
                 or f"{{{name}" in declared
+                or any(name in family.input_names() for family in self.families().values())
             ):
                 raise ValueError(
                     f"{name} is a write_path, but nothing says what is written there; add an"

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from pydantic import StrictInt, StrictStr
+
 from shinobi.declaration import Declaration
 from shinobi.exceptions import RecipeGraphError, unknown
 from shinobi.schema.templates import leaves, placeholders
@@ -22,6 +24,11 @@ class OutputRef(Declaration):
 
     step: str
     field: str
+    selection: dict[str, StrictInt | StrictStr] | None = None
+
+    def select(self, **coordinates: int | str) -> "OutputRef":
+        """The one member of a product family that has these coordinates."""
+        return OutputRef(step=self.step, field=self.field, selection=coordinates)
 
     def __format__(self, spec: str) -> str:
         raise _no_value_yet(f"{self.step}.{self.field}")
