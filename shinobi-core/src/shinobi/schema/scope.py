@@ -51,8 +51,10 @@ class Scope(Declaration):
             for name in set(names).difference(known):
                 if not self.match_pattern(name) and not self.match_output_pattern(name):
                     raise ValueError(unknown("field", name, known, f"in {where}"))
-        for family in (*self.families().values(), *self.derived_reads.values()):
+        for family in self.families().values():
             family.validate_inputs(inputs)
+        for read in self.derived_reads.values():
+            read.validate_inputs(inputs)
         return self
 
     def families(self) -> "dict[str, FamilySpec]":
