@@ -95,6 +95,8 @@ class DatasetAccess(Declaration):
     allow_keyword_change: bool = False
     allow_subtable_change: tuple[str, ...] = ()
     allow_present_subtable_rewrite: bool = False
+    #: Whether other readers must keep away too.
+    exclusive: bool = False
     root_field: str | None = None
     reservation: Path | None = None
 

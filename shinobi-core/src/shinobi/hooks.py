@@ -1,6 +1,7 @@
 """The hooks that a plugin may implement. `docs/plugins.md` has an example of each."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import pluggy
@@ -8,6 +9,8 @@ import pluggy
 if TYPE_CHECKING:
     from shinobi.backends import Backend, Launcher, Runtime
     from shinobi.events import Event
+    from shinobi.flavours import Flavour
+    from shinobi.schema.scope import Scope
     from shinobi.wranglers import Action
 
 hookspec = pluggy.HookspecMarker("shinobi")
@@ -32,6 +35,21 @@ class Hooks:
     @hookspec
     def shinobi_wranglers(self) -> "Mapping[str, type[Action]]":
         """Offer wrangler actions, by the word that a cab's action begins with."""
+        raise NotImplementedError
+
+    @hookspec
+    def shinobi_flavours(self) -> "Mapping[str, type[Flavour]]":
+        """Offer ways to run a cab whose command is not a program, by the cab's `flavour`."""
+        raise NotImplementedError
+
+    @hookspec
+    def shinobi_loaders(self) -> "Mapping[str, Callable[[Path], Mapping[str, Scope]]]":
+        """Offer readers of cab files, by suffix. Each gives the cabs of a file, by name."""
+        raise NotImplementedError
+
+    @hookspec
+    def shinobi_dynamic_schemas(self) -> Mapping[str, Path]:
+        """Offer YAML files that stand in for the functions that cabs name as `dynamic_schema`."""
         raise NotImplementedError
 
     @hookspec

@@ -1,7 +1,7 @@
 """Turning a cab and its inputs into a command line."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import Enum
 from functools import lru_cache
 from pathlib import PurePath
@@ -11,8 +11,8 @@ from shinobi.exceptions import ParameterError, UnsupportedFlavourError
 from shinobi.schema.annotations import COLLECTIONS
 from shinobi.schema.params import NO_META, ParamMeta, Policies
 from shinobi.schema.scope import Cab
-from shinobi.schema.templates import path_text
-from shinobi.schema.validation import with_implicit
+from shinobi.schema.templates import is_known, path_text, render
+from shinobi.schema.validation import completed
 
 
 def build_argv(cab: Cab, resolved: Mapping[str, Any]) -> list[str]:
@@ -25,22 +25,50 @@ def build_argv(cab: Cab, resolved: Mapping[str, Any]) -> list[str]:
             f"cab {cab.name!r} has the flavour {cab.flavour!r}; only a 'binary' cab has a"
             " command line"
         )
-    values = with_implicit(cab, dict(resolved))
-    fields = cab.inputs_model.__pydantic_fields__
-    metas = {name: cab.field_meta.get(name, NO_META) for name in fields if name in values}
-    metas |= {n: meta for n in values if n not in fields and (meta := cab.match_pattern(n))}
-    head, options, tail = list(_command(cab.command)), list[str](), list[str]()
-    for name, meta in metas.items():
-        if (value := values[name]) is None:
+    values = completed(cab, resolved)
+    head = [*_command(cab.command), *cab.args]
+    if cab.resolver:
+        head = [cab.resolver.fill(word, values) for word in head]
+    options, tail = list[str](), list[str]()
+    for name, meta, policies in passed_parameters(cab, values):
+        if (value := values.get(name)) is None:
             continue
         try:
+            value = _formatted(policies, value, values)
             if meta.positional_head or meta.positional:
-                (head if meta.positional_head else tail).extend(_tokens(cab.policies, meta, value))
+                (head if meta.positional_head else tail).extend(_tokens(policies, meta, value))
             else:
-                options += _option(cab.policies, meta, cab.param_name(name), value)
+                options += _option(policies, meta, cab.param_name(name), value)
         except ValueError as error:
             raise ParameterError(f"{name}: {error}") from None
     return head + options + tail
+
+
+def passed_parameters(
+    cab: Cab, values: Mapping[str, Any]
+) -> Iterator[tuple[str, ParamMeta, Policies]]:
+    """The inputs that are meant for the tool, in order, whether or not they have a value."""
+    fields = cab.inputs_model.__pydantic_fields__
+    metas = {name: cab.field_meta.get(name, NO_META) for name in fields}
+    metas |= {n: meta for n in values if n not in fields and (meta := cab.match_pattern(n))}
+    for name, meta in metas.items():
+        if not (policies := meta.policies or cab.policies).skip:
+            yield name, meta, policies
+
+
+def _formatted(policies: Policies, value: Any, values: Mapping[str, Any]) -> Any:
+    """`value` after `split` and the templates. A list stays a list."""
+    if policies.split and isinstance(value, str):
+        value = value.split(policies.split)
+    is_list = isinstance(value, COLLECTIONS)
+    templates = policies.format_list if is_list else policies.format_list_scalar
+    if not (templates or policies.format) or isinstance(value, bool) or not is_known(value):
+        return value
+    items = list(value) if is_list else [value]
+    if templates:
+        return [str(render(template, values, items)) for template in templates]
+    texts = [str(render(policies.format or "", values, [item])) for item in items]
+    return texts if is_list else texts[0]
 
 
 @lru_cache(maxsize=1024)
@@ -60,7 +88,7 @@ def _option(policies: Policies, meta: ParamMeta, name: str, value: Any) -> list[
             return [flag] if value else []
     tokens = _tokens(policies, meta, value)
     if isinstance(value, COLLECTIONS) and _list_style(policies, meta) == "list":
-        return [flag, *tokens] if tokens else []
+        return [flag, *tokens] if tokens or policies.explicit_empty else []
     if policies.key_value:
         return [f"{flag}={token}" for token in tokens]
     return [word for token in tokens for word in (flag, token)]

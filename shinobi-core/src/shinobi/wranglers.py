@@ -10,10 +10,14 @@ from typing import Any
 
 from shinobi.exceptions import ParameterError, unknown
 from shinobi.plugins import offers
+from shinobi.schema.params import NO_META
+from shinobi.schema.scope import Scope
 
 # A longer line is searched in pieces, each overlapping the last.
 MAX_LINE = 1 << 20
 _OVERLAP = 1 << 14
+#: Among an action's `outputs`, says that the tool chooses them.
+ANY_OUTPUT = "*"
 
 
 class Findings:
@@ -21,6 +25,9 @@ class Findings:
 
     def __init__(self) -> None:
         self.problem: str | None = None
+        #: Whether the tool has said that it succeeded, so that its exit code doesn't count.
+        self.succeeded = False
+        self.warnings: dict[Action, str] = {}
         self._texts: dict[str, tuple[str, Callable[[str], Any]]] = {}
 
     def set(self, output: str, text: str, convert: Callable[[str], Any]) -> None:
@@ -37,7 +44,7 @@ class Findings:
         for output, (text, convert) in self._texts.items():
             try:
                 values[output] = convert(text)
-            except ValueError:
+            except (ValueError, RecursionError):
                 self.fail(f"it printed {text!r:.80} for the output {output!r}: the wrong type")
         return values
 
@@ -58,10 +65,23 @@ class Action(ABC):
         """Act on one line, which is `match.string`."""
 
 
+class Edit(Action):
+    """An action that changes how a line is shown. The step's log keeps it as it came."""
+
+    last_wins = True
+
+    def apply(self, match: re.Match[str], findings: Findings) -> None:
+        pass
+
+    @abstractmethod
+    def edit(self, line: str) -> str | None:
+        """What to show for a line that matches; None for nothing."""
+
+
 def parse_output_action(action: str) -> tuple[str, str] | None:
-    """The group and type of "PARSE_OUTPUT:group:type"; None for any other action."""
+    """The output and type of a PARSE_OUTPUT action; None for any other action."""
     match action.split(":"):
-        case ["PARSE_OUTPUT", group, dtype]:
+        case ["PARSE_OUTPUT", group, dtype] | ["PARSE_OUTPUT", group, _, dtype]:
             return group, dtype
         case ["PARSE_OUTPUT", *_]:
             raise ValueError(f"write {action!r} as PARSE_OUTPUT:<group>:<type>")
@@ -83,6 +103,7 @@ class Rule:
         except (re.error, ValueError) as error:
             raise ParameterError(f"the wrangler {regex!r}: {error}") from None
         self.last_wins = all(action.last_wins for action in self.actions)
+        self.edits = [action for action in self.actions if isinstance(action, Edit)]
         self.literal = _required_text(self.pattern)
 
     def matches(self, lines: list[str]) -> Iterator[tuple[int, re.Match[str]]]:
@@ -114,6 +135,42 @@ def compile_rules(wranglers: Mapping[str, Sequence[str]]) -> list[Rule]:
     return [_rule(regex, tuple(specs)) for regex, specs in wranglers.items()]
 
 
+def wrangled_outputs(rules: list[Rule], scope: Scope) -> set[str]:
+    """The outputs that `rules` may set."""
+    names = {name for rule in rules for action in rule.actions for name in action.outputs}
+    if ANY_OUTPUT in names:
+        for name in scope.outputs_model.model_fields:
+            if scope.field_meta.get(name, NO_META).implicit is None and not scope.accepts(name):
+                names.add(name)
+    return names
+
+
+class _Editor:
+    """Makes the edits, for which it holds each line back until it ends."""
+
+    def __init__(self, rules: list[Rule]) -> None:
+        self._rules = rules
+        self._held = ""
+
+    def feed(self, text: str, last: bool = False) -> str:
+        text = self._held + text
+        # A "\r" at the very end may be half of "\r\n".
+        end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
+        if last or len(text) - end > MAX_LINE:
+            end = len(text)
+        text, self._held = text[:end], text[end:]
+        if not any(rule.literal in text for rule in self._rules):
+            return text
+        return re.sub(r"([^\r\n]+)(\r\n?|\n|)", self._edited, text)
+
+    def _edited(self, line: re.Match[str]) -> str:
+        shown = line[1]
+        for edit in (e for rule in self._rules if rule.pattern.search(line[1]) for e in rule.edits):
+            if (shown := edit.edit(shown)) is None:
+                return ""
+        return f"{shown}{line[2]}"
+
+
 class Wrangler:
     """Applies rules to one stream, which arrives in blocks. "\\r" ends a line too."""
 
@@ -121,9 +178,12 @@ class Wrangler:
         self._rules = rules
         self._findings = findings
         self._unfinished = ""
+        editing = [rule for rule in rules if rule.edits]
+        self._editor = _Editor(editing) if editing else None
 
-    def feed(self, text: str) -> None:
-        """Take the next block."""
+    def feed(self, text: str) -> str:
+        """Take the next block, and return what to show."""
+        shown = self._editor.feed(text) if self._editor else text
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
         whole, newline, rest = text.rpartition("\n")
@@ -134,11 +194,14 @@ class Wrangler:
         if len(self._unfinished) > MAX_LINE:
             self._search(self._unfinished)
             self._unfinished = self._unfinished[-_OVERLAP:]
+        return shown
 
-    def close(self) -> None:
-        """Take a last line that has no end."""
+    def close(self) -> str:
+        """Take a last line that has no end, and return what is left to show."""
         if self._unfinished:
-            self.feed("\n")
+            self._search(self._unfinished)
+            self._unfinished = ""
+        return self._editor.feed("", last=True) if self._editor else ""
 
     def _search(self, text: str) -> None:
         rules = [rule for rule in self._rules if rule.literal in text]

@@ -21,11 +21,14 @@ class Job(NamedTuple):
     cwd: str | None = None
     image: str | None = None
     resources: Resources | None = None
+    #: The cab's `backend_settings`. A runtime or launcher takes those under its own name.
+    settings: Mapping[str, Mapping[str, Any]] = {}
 
     @classmethod
     def of(cls, cab: Cab, argv: list[str], label: str = "", cwd: str | None = None) -> "Job":
         """The job that runs `argv` for `cab`."""
-        return cls(label or cab.name, argv, cab.env, cwd, cab.image, cab.resources)
+        label = label or cab.name
+        return cls(label, argv, cab.env, cwd, cab.image, cab.resources, cab.backend_settings)
 
 
 class Exit(NamedTuple):

@@ -30,7 +30,7 @@ class _Console:
     def take(self, event: events.Event) -> None:
         progress = self.narrate and self.stream
         if type(event) is events.StepOutput:
-            if self.stream and not event.shown:
+            if self.stream and event.text and not event.shown:
                 echo(event.step, event.stream, event.text)
         elif type(event) is events.StepStarted:
             if progress:

@@ -17,6 +17,6 @@ def shinobi_backends() -> list[Any]:
 @hookimpl
 def shinobi_wranglers() -> dict[str, Any]:
     """Outputs and failures, from what a tool prints."""
-    from shinobi.builtin.actions import Error, ParseOutput
+    from shinobi.builtin.actions import ACTIONS
 
-    return {"PARSE_OUTPUT": ParseOutput, "ERROR": Error}
+    return ACTIONS

@@ -54,7 +54,7 @@ class Attempt:
         stream.capture.write(data)
         self._last = (self._last + data[-_LAST_BYTES:])[-_LAST_BYTES:]
         if stream.wrangler:
-            stream.wrangler.feed(text)
+            text = stream.wrangler.feed(text)
         self.run.emit(events.StepOutput(self.run.id, self.task.name, name, data, text, shown))
 
     def note(self, text: str) -> None:
@@ -66,8 +66,8 @@ class Attempt:
         """What the result keeps of a stream, which has now ended."""
         if (stream := self._streams.get(name)) is None:
             return ""
-        if stream.wrangler:
-            stream.wrangler.close()
+        if stream.wrangler and (rest := stream.wrangler.close()):
+            self.run.emit(events.StepOutput(self.run.id, self.task.name, name, b"", rest, False))
         return stream.capture.result()[0]
 
     def name_call(self, target: str) -> str:

@@ -31,6 +31,10 @@ def run_command(attempt: Attempt, cab: Cab) -> BackendRun:
     else:
         outcome = _run_blocking(attempt, cab, backend)
     outcome.stdout, outcome.stderr = map(attempt.captured, STREAMS)
+    for warning in attempt.findings.warnings.values():
+        run.warn(f"step {task.name!r}: {warning}")
+    if attempt.findings.succeeded and not outcome.reason:
+        outcome.returncode = 0
     return outcome
 
 

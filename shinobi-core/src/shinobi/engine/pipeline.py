@@ -94,6 +94,8 @@ def _run_cab(attempt: Attempt, cab: Cab, inputs: BaseModel) -> StepResult:
         why = describe_exit(outcome) or attempt.findings.problem
         code = f" (returncode {outcome.returncode})" if outcome.returncode else ""
         report = f"{headline(task)}{code}{f': {why}' if why else ''}{attempt.details()}"
+    elif cab.resolver:
+        values = cab.resolver.finish(cab, task.inputs.values, values)
     return StepResult(
         cab.name,
         returncode,

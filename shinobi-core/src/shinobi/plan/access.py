@@ -72,6 +72,7 @@ class Roles:
         self._mutated = mutated_path_fields(scope)
         self._declared = {access.field: access.mode for access in scope.dataset_accesses}
         self._declared |= {a.field: a.mode for a in scope.dataset_accesses if a.mode != "read"}
+        self._exclusive = {access.field for access in scope.dataset_accesses if access.exclusive}
         paths = path_fields(scope.inputs_model).union(self.outputs)
         self._inputs = {n: self._role(n) for n in scope.inputs_model.model_fields if n in paths}
 
@@ -81,14 +82,17 @@ class Roles:
         meta = scope.field_meta.get(name) or scope.match_pattern(name) or NO_META
         if meta.write_path or declared == "create":
             return Mode.CREATE, False
-        if declared == "write" or scope.mutability_of(name) is Mutability.MUTABLE:
-            return Mode.CHANGE, True
+        needed = meta.must_exist is not False
+        mutable = scope.mutability_of(name) is Mutability.MUTABLE
+        if declared == "write" or mutable or name in self._exclusive:
+            return Mode.CHANGE, needed
         if declared == "read" or name in self._read_only or meta.writable is False:
-            return Mode.READ, True
+            return Mode.READ, needed
         if scope.provides(name):
             # An echo may be a file to write as well as one to change.
             return Mode.CHANGE, False
-        return (Mode.CHANGE if name in self._mutated or meta.writable else Mode.USE), self._checked
+        mode = Mode.CHANGE if name in self._mutated or meta.writable else Mode.USE
+        return mode, needed and self._checked
 
     def accesses(self, inputs: Mapping[str, Any], declared: Mapping[str, Any]) -> list[Access]:
         """The accesses of a task with these inputs and declared outputs."""
@@ -101,9 +105,10 @@ class Roles:
             if name in self._inputs or any(isinstance(v, PurePath) for v in leaves(inputs[name]))
             for access in _accesses(name, inputs.get(name), mode, needed, name in self.outputs)
         ]
+        fields = self._scope.outputs_model.__pydantic_fields__
         products = [
             access
-            for name in self.outputs
+            for name in [*self.outputs, *(n for n in declared if n not in fields)]
             if inputs.get(name) is None
             for access in _accesses(name, declared.get(name), Mode.CREATE, False, True)
             if access.path != ANYWHERE

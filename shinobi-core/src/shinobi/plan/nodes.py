@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from shinobi.exceptions import ParameterError
+from shinobi.flavours import flavour_of
 from shinobi.plan.access import Access, Roles
-from shinobi.policies import build_argv
 from shinobi.resources import Resources
 from shinobi.results import StepResult
 from shinobi.schema.decorators import PyFunction
@@ -18,7 +18,7 @@ from shinobi.schema.stepref import StepRef
 from shinobi.schema.templates import Unknown, is_known, leaves, render
 from shinobi.schema.validation import Inputs, validate_inputs
 from shinobi.schema.wiring import InputRef, OutputRef, substitute
-from shinobi.wranglers import compile_rules
+from shinobi.wranglers import compile_rules, wrangled_outputs
 
 Position = tuple[float, ...]
 #: Outputs of these names get what the command gave, unless something else supplies them.
@@ -125,12 +125,13 @@ class Traits:
     def __init__(self, ref: StepRef) -> None:
         scope = ref.step
         self.cab = scope if isinstance(scope, Cab) and ref.func is None else None
-        self.rules = compile_rules(scope.wranglers) if isinstance(scope, Cab) else []
+        self.flavour = flavour_of(scope) if isinstance(scope, Cab) else None
+        self.rules = compile_rules(self.flavour.wranglers()) if self.flavour else []
         self.roles = Roles(scope, ref.func)
         #: Whether a function is in charge of the scope, and makes the calls itself.
         self.driven = ref.func is not None and not isinstance(ref.func, PyFunction)
         outputs = scope.outputs_model.model_fields
-        wrangled = (name for rule in self.rules for a in rule.actions for name in a.outputs)
+        wrangled = wrangled_outputs(self.rules, scope)
         #: The outputs that only running can tell.
         self.late = set(outputs) if ref.func else {*wrangled, *RUN_FIELDS}.intersection(outputs)
 
@@ -174,10 +175,12 @@ class Task(Node):
         for name in traits.roles.outputs:
             if type(value := self.declared[name]) is str and "://" not in value:
                 self.declared[name] = Path(value)
+        if scope.resolver:
+            self.declared |= scope.resolver.dynamic_outputs(values)
         self.outputs = self.declared | {n: Unknown(f"<{self.name}.{n}>") for n in traits.late}
         self.locate()
-        if traits.cab:
-            self.argv = build_argv(traits.cab, values)
+        if traits.cab and traits.flavour:
+            self.argv = traits.flavour.argv(values)
 
 
 class Group(Node):

@@ -30,6 +30,8 @@ _NAMED: dict[str, Any] = {
     "File": Path,
     "Directory": Path,
     "MS": Path,
+    "FITSImage": Path,
+    "FITSTable": Path,
     "URI": Annotated[Path, WrapValidator(_keep_url), PlainSerializer(str)],
     "MSv2": MSv2,
     "CasaTab": CasaTab,
@@ -50,8 +52,8 @@ def dtype_to_type(dtype: str) -> Any:
     spelled = re.sub(r"^list:(.+)", r"List[\1]", dtype.strip(), flags=re.IGNORECASE)
     try:
         return _annotation(ast.parse(spelled, mode="eval").body)
-    except (SyntaxError, TypeError):
-        raise ValueError(f"{dtype!r} is not a dtype; write it like int or List[File]") from None
+    except (SyntaxError, TypeError, RecursionError, MemoryError):
+        raise ValueError(f"{dtype!r:.80} is not a dtype; write it like int or List[File]") from None
 
 
 def _annotation(node: ast.expr) -> Any:
@@ -81,11 +83,11 @@ def _named(name: str) -> Any:
 
 def narrow_choices(annotation: Any, choices: list[Any] | None) -> Any:
     """`annotation`, limited to `choices`. In a list, they limit each item."""
-    if not choices:
+    if not choices or not alternatives(annotation):
         return annotation
     literal: Any = Literal[tuple(choices)]
-    is_list = all(item_types(each) for each in alternatives(annotation))
-    return list[literal] if is_list else literal
+    are_lists = {item_types(each) is not None for each in alternatives(annotation)}
+    return reduce(operator.or_, (list[literal] if each else literal for each in sorted(are_lists)))
 
 
 @lru_cache(maxsize=1024)

@@ -22,6 +22,34 @@ class Mutability(StrEnum):
     MUTABLE = "mutable"
 
 
+class Policies(Declaration):
+    """How a cab spells its parameters on the command line. See `docs/cabs.md`."""
+
+    prefix: str = "--"
+    replace: dict[str, str] = Field(default_factory=dict)
+    list_sep: str = ","
+    repeat_list: bool = False
+    key_value: bool = False
+    repeat: str | None = None
+    explicit_true: bool = False
+    explicit_false: bool = False
+    true_token: str = "true"
+    false_token: str = "false"
+    explicit_empty: bool = False
+    skip: bool = False
+    split: str | None = None
+    format: str | None = None
+    format_list: list[str] | None = None
+    format_list_scalar: list[str] | None = None
+    pass_missing_as_none: bool = False
+
+    def arg_name(self, name: str) -> str:
+        """The option for the parameter `name`: `replace` applied, and `prefix` in front."""
+        for old, new in self.replace.items():
+            name = name.replace(old, new)
+        return self.prefix + name
+
+
 class ParamMeta(Declaration):
     """How one parameter reaches the tool. `docs/cabs.md` explains each attribute."""
 
@@ -39,6 +67,9 @@ class ParamMeta(Declaration):
     write_path: bool = False
     writable: bool | None = None
     family: FamilySpec | None = None
+    policies: Policies | None = None
+    must_exist: bool | None = None
+    mkdir: bool = False
 
 
 NO_META = ParamMeta.model_construct()
@@ -112,24 +143,3 @@ def _compile(
     known = "|".join(map(re.escape, sorted(attrs, key=len, reverse=True)))
     parts = (f"(?P<_attr>{known})" if regex is None else f"(?:{regex})" for regex in regexes)
     return re.compile(re.escape(separator).join(parts))
-
-
-class Policies(Declaration):
-    """How a cab spells its parameters on the command line. See `docs/cabs.md`."""
-
-    prefix: str = "--"
-    replace: dict[str, str] = Field(default_factory=dict)
-    list_sep: str = ","
-    repeat_list: bool = False
-    key_value: bool = False
-    repeat: str | None = None
-    explicit_true: bool = False
-    explicit_false: bool = False
-    true_token: str = "true"
-    false_token: str = "false"
-
-    def arg_name(self, name: str) -> str:
-        """The option for the parameter `name`: `replace` applied, and `prefix` in front."""
-        for old, new in self.replace.items():
-            name = name.replace(old, new)
-        return self.prefix + name

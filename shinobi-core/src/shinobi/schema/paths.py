@@ -52,6 +52,8 @@ def declared_output(scope: Scope, name: str, prepared: Mapping[str, Any]) -> Any
     """
     if (echoed := prepared.get(name)) is not None:
         return echoed
+    if scope.resolver and scope.computes(name):
+        return scope.resolver.output(scope, name, prepared)
     meta = scope.field_meta.get(name) or scope.match_output_pattern(name) or NO_META
     if isinstance(meta.implicit, str):
         try:
@@ -98,6 +100,9 @@ def declared_output_dirs(
 ) -> list[tuple[Path, str]]:
     """Each directory that outputs, `harvest` and `scratch` write into, with its declaration."""
     found = [(path.parent, source) for path, source in declared_output_paths(scope, prepared)]
+    for name in [name for name, meta in scope.field_meta.items() if meta.mkdir]:
+        paths = leaves(prepared.get(name) or declared_output(scope, name, prepared))
+        found += [(Path(p), f"directory {name!r}") for p in paths if isinstance(p, Path)]
     for kind, patterns in (("harvest", scope.harvest), ("scratch", scope.scratch)):
         for pattern in patterns:
             # Cut before filling, so that a bracket in a value stays part of its name.

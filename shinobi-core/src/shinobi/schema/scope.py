@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, InstanceOf, model_validator
 
 import shinobi
 from shinobi.dataset_access import DatasetAccess
@@ -11,6 +11,7 @@ from shinobi.exceptions import unknown
 from shinobi.resources import Resources
 from shinobi.schema.annotations import path_fields
 from shinobi.schema.params import Mutability, ParamMeta, ParamPattern, Policies
+from shinobi.schema.resolver import Resolver
 
 if TYPE_CHECKING:
     from shinobi.products import DerivedRead, FamilySpec
@@ -39,6 +40,7 @@ class Scope(Declaration):
     harvest: list[str] = Field(default_factory=list)
     scratch: list[str] = Field(default_factory=list)
     resources: Resources | None = None
+    resolver: InstanceOf[Resolver] | None = Field(default=None, exclude=True, repr=False)
 
     @model_validator(mode="after")
     def _check_field_names(self) -> Self:
@@ -92,6 +94,10 @@ class Scope(Declaration):
             or self.match_output_pattern(name) is not None
         )
 
+    def computes(self, name: str) -> bool:
+        """Whether the resolver gives `name` its value."""
+        return self.resolver is not None and self.resolver.computes(name)
+
     def input_names(self, like: str = "") -> list[str]:
         """The inputs to offer in place of the misspelt name `like`."""
         return list(self.inputs_model.model_fields)
@@ -114,12 +120,15 @@ class Cab(Scope):
     """One command, and the rules that turn typed inputs into its arguments."""
 
     command: str
+    args: list[str] = Field(default_factory=list)
     flavour: str = "binary"
+    flavour_options: dict[str, Any] = Field(default_factory=dict)
     policies: Policies = Field(default_factory=Policies.model_construct)
     input_patterns: list[ParamPattern] = Field(default_factory=list)
     output_patterns: list[ParamPattern] = Field(default_factory=list)
     wranglers: dict[str, list[str]] = Field(default_factory=dict)
     env: dict[str, str] = Field(default_factory=dict)
+    backend_settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check_write_paths(self) -> Self:
@@ -130,6 +139,7 @@ class Cab(Scope):
                 name in path_fields(self.inputs_model)
                 or self.provides(name)
                 or f"{{{name}" in declared
+                or f"current.{name}" in declared
                 or any(name in family.input_names() for family in self.families().values())
             ):
                 raise ValueError(

@@ -1,7 +1,7 @@
 """`str.format` templates, and values that are not known until a step has run."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import PurePath
 from string import Formatter
@@ -65,7 +65,7 @@ def placeholders(template: str) -> tuple[str, ...]:
 class _Renderer(Formatter):
     def get_field(self, field_name: str, args: Any, kwargs: Mapping[str, Any]) -> Any:
         name = placeholders(f"{{{field_name}}}")[0]
-        if not is_known(kwargs[name]):
+        if not name.isdecimal() and not is_known(kwargs[name]):
             return Unknown(f"{kwargs[name]}{field_name.removeprefix(name)}"), name
         return super().get_field(field_name, args, kwargs)
 
@@ -75,10 +75,11 @@ class _Renderer(Formatter):
         return format(path_text(value) if isinstance(value, PurePath) else value, format_spec)
 
 
-def render(template: str, values: Mapping[str, Any]) -> str | Unknown:
-    """Fill `template`. Raises ValueError if the values don't suit it."""
+def render(template: str, values: Mapping[str, Any], items: Sequence[Any] = ()) -> str | Unknown:
+    """Fill `template`, where `{0}` is the first of `items`. Raises ValueError if that fails."""
     try:
-        text = _Renderer().vformat(template, (), values)
+        text = _Renderer().vformat(template, items, values)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"can't fill {template!r}: {error}") from None
-    return text if all(is_known(values[name]) for name in placeholders(template)) else Unknown(text)
+    known = all(is_known(values.get(name)) for name in placeholders(template))
+    return text if known else Unknown(text)

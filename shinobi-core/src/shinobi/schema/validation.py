@@ -10,10 +10,10 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from shinobi.declaration import explain
 from shinobi.exceptions import ParameterError, unknown
 from shinobi.schema.annotations import field_adapter, path_fields, values_of
-from shinobi.schema.dtypes import dtype_adapter
+from shinobi.schema.dtypes import dtype_adapter, dtype_to_type
 from shinobi.schema.params import Mutability
 from shinobi.schema.scope import CALL_OPTIONS, Scope
-from shinobi.schema.templates import is_known, placeholders, render
+from shinobi.schema.templates import is_known, leaves, placeholders, render
 
 # What a model's own checks raise. They may look at files that an earlier step has yet to make.
 _PREMATURE = {"value_error", "assertion_error", "path_not_file", "path_not_directory"}
@@ -38,7 +38,7 @@ def validate_inputs(scope: Scope, given: Mapping[str, Any], early: bool = False)
     for name in implicit:
         if name in given and not scope.provides(name):
             raise ParameterError(f"{name} is set by the cab itself, and can't be given")
-        if fields[name].is_required():
+        if fields[name].is_required() and not scope.computes(name):
             declared.setdefault(name, implicit[name])
 
     instance = None
@@ -53,7 +53,10 @@ def validate_inputs(scope: Scope, given: Mapping[str, Any], early: bool = False)
     values = (values_of(instance) if instance else _field_by_field(model, declared)) | dynamic
     if implicit:
         chosen = {name: values[name] for name in implicit if given.get(name) is not None}
-        values = with_implicit(scope, values | dict.fromkeys(implicit) | chosen)
+        values = _with_implicit(scope, values | dict.fromkeys(implicit) | chosen)
+    if scope.resolver:
+        values = scope.resolver.inputs(scope, values, early)
+        instance = instance.model_copy(update=values) if instance and is_known(values) else None
     for name, mutability in scope.input_mutability.items():
         if mutability is Mutability.MUTABLE and name not in path_fields(model):
             same_type = name in given and isinstance(given[name], type(values[name]))
@@ -67,10 +70,17 @@ def _implicit_inputs(scope: Scope) -> dict[str, Any]:
     return {name: m.implicit for name, m in metas if m.implicit is not None and name in fields}
 
 
-def with_implicit(scope: Scope, values: Mapping[str, Any]) -> dict[str, Any]:
+def completed(scope: Scope, values: Mapping[str, Any]) -> dict[str, Any]:
     """`values`, with those that the scope supplies itself."""
+    filled = _with_implicit(scope, values)
+    return scope.resolver.inputs(scope, filled) if scope.resolver else filled
+
+
+def _with_implicit(scope: Scope, values: Mapping[str, Any]) -> dict[str, Any]:
     filled = dict(values)
     for name, implicit in _implicit_inputs(scope).items():
+        if scope.computes(name):
+            continue
         if filled.get(name) is None or not scope.provides(name):
             value = _fill_implicit(scope, implicit, filled)
             is_path = name in path_fields(scope.inputs_model)
@@ -100,11 +110,14 @@ def _dynamic(scope: Scope, name: str, value: Any) -> Any:
         return value
     if meta.dtype:
         try:
+            if scope.resolver:
+                value = scope.resolver.convert(dtype_to_type(meta.dtype), value)
             value = _validated(name, dtype_adapter(meta.dtype), value)
         except ValueError as error:
             raise ParameterError(f"{name}: {error}") from None
-    if meta.choices and value not in meta.choices:
-        raise ParameterError(unknown("value", value, map(str, meta.choices), f"for {name}"))
+    for item in leaves(value) if meta.choices and value not in meta.choices else ():
+        if item not in (choices := meta.choices or ()):
+            raise ParameterError(unknown("value", item, map(str, choices), f"for {name}"))
     return value
 
 
