@@ -45,8 +45,8 @@ def _entries(event: events.Event) -> list[tuple[str, str, str]]:
             return [("INFO", target, f"run {run} started")]
         case events.StepStarted(step=step, command=command):
             return [("INFO", step, "started"), ("DEBUG", step, command)]
-        case events.StepOutput(step=step, text=text) if text:
-            return [("INFO", step, text)]
+        case events.StepOutput(step=step, text=text):
+            return [("INFO", step, text)] if text else []
         case events.StepFinished(step=step, problem=str(problem)):
             return [("ERROR", step, f"{event.status}: {problem}")]
         case events.StepFinished(step=step, status=status, seconds=seconds):
