@@ -56,6 +56,14 @@ pip_install() {
     fi
 }
 
+# Published cab libraries, as data for the tests: each in a directory of its own.
+install_cab_libraries() {
+    local library
+    for library in cult-cargo==0.2.1 dde-cargo==0.3.0 tart-cargo==0.4.12 dosho==0.1.0b4 dosho==0.2.0b1 stimela==1.8.3; do
+        pip_install "$library" --no-deps --ignore-requires-python --upgrade --target "$venv/cab-libraries/${library/==/-}" "$library"
+    done
+}
+
 # The programs of examples/selfcal.
 install_selfcal_tools() {
     local missing=()

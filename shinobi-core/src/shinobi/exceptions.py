@@ -27,6 +27,10 @@ class CabLoadError(ShinobiError):
     """A cab definition could not be loaded."""
 
 
+class UnknownCabError(CabLoadError):
+    """No library has a cab of that name."""
+
+
 class ConfigLoadError(ShinobiError):
     """A configuration or worker schema could not be loaded."""
 
@@ -41,6 +45,10 @@ class UnsupportedFlavourError(ShinobiError):
 
 class PluginError(ShinobiError):
     """Installed plugins contradict each other, or one can't be used."""
+
+
+class MissingPluginError(PluginError, ImportError):
+    """A module belongs to a plugin that isn't installed."""
 
 
 class DatasetAccessError(ShinobiError, ValueError):

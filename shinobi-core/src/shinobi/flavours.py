@@ -12,6 +12,10 @@ from shinobi.schema.scope import Cab
 _PACKAGED = ("python", "python-code", "casa-task")
 
 
+class MissingFlavourError(UnsupportedFlavourError):
+    """The cab is fine, but the package that runs it isn't installed."""
+
+
 class Flavour(ABC):
     """Runs one cab. Its constructor raises ParameterError if the cab doesn't suit it."""
 
@@ -42,7 +46,7 @@ def flavour_of(cab: Cab) -> Flavour:
     if cab.flavour in kinds:
         return kinds[cab.flavour](cab)
     if cab.flavour in _PACKAGED:
-        raise UnsupportedFlavourError(
+        raise MissingFlavourError(
             f"cab {cab.name!r} has the flavour {cab.flavour!r}, so its command is code;"
             " to run such cabs, install the package shinobi-flavours"
         )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pluggy
 
 from shinobi import __version__
-from shinobi.exceptions import PluginError
+from shinobi.exceptions import MissingPluginError, PluginError
 from shinobi.hooks import Hooks
 
 _BUILT_IN = {
@@ -83,6 +83,17 @@ def offers_of(implementation: pluggy.HookImpl) -> Mapping[str, Any]:
     except Exception as error:
         _report(implementation.plugin_name, error)
         return {}
+
+
+def alias(name: str, module: str) -> None:
+    """Make the module `name`, which is being imported, stand for that module of a plugin."""
+    try:
+        sys.modules[name] = import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        package = error.name.replace("_", "-")
+        raise MissingPluginError(f"{name} needs the package {package}; install it") from None
 
 
 def _report(name: str, error: Exception) -> None:

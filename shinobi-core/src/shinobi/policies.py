@@ -113,7 +113,7 @@ def _tokens(policies: Policies, meta: ParamMeta, value: Any) -> list[str]:
     if style in ("list", "repeat"):
         return items
     separator = "," if style == "[]" else style
-    for item, text in zip(value, items, strict=True):
+    for item, text in () if policies.allow_separator else zip(value, items, strict=True):
         if separator and separator in text and not isinstance(item, COLLECTIONS):
             raise ValueError(
                 f"the item {text!r} holds {separator!r}, so the tool would read it as several;"

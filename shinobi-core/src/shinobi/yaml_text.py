@@ -4,7 +4,7 @@ The declared type decides later what `010` or `no` means, not YAML 1.1.
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -25,6 +25,12 @@ class Plain(str):
     __slots__ = ()
 
 
+class Fault(NamedTuple):
+    """Stands for a value that is wrong, in a document whose other parts may still be used."""
+
+    problem: str
+
+
 class Section(dict[str, Any]):
     """A mapping, with the `file:line` of each key in `places`."""
 
@@ -35,19 +41,26 @@ class Section(dict[str, Any]):
 
 def read_yaml(path: Path) -> Any:
     """The document in the file `path`; None if it is empty."""
+    return parse_yaml(read_bytes(path), str(path))
+
+
+def read_bytes(path: Path) -> bytes:
+    """As much of a file as `parse_yaml` needs, to read it or to refuse it."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise YamlError(f"{path}: {error.strerror}") from None
-    return parse_yaml(data, str(path))
 
 
-def parse_yaml(text: str | bytes, origin: str) -> Any:
-    """The document in `text`. `origin` names it in errors."""
+def parse_yaml(text: str | bytes, origin: str, *, keep_faults: bool = False) -> Any:
+    """The document in `text`. `origin` names it in errors.
+
+    With `keep_faults`, a key that is given twice is no error, but has a `Fault` as its value.
+    """
     if len(text) > MAX_BYTES:
         raise YamlError(f"{origin}: larger than the limit of {MAX_BYTES >> 20} MiB; split it")
-    builder = _Builder(origin)
+    builder = _Builder(origin, keep_faults)
     try:
         # From events, because libyaml's own composer recurses without a limit.
         for event in yaml.parse(text, Loader=yaml.CBaseLoader):
@@ -73,8 +86,8 @@ class _Open:
 
 
 class _Builder:
-    def __init__(self, origin: str) -> None:
-        self.origin = origin
+    def __init__(self, origin: str, keep_faults: bool) -> None:
+        self.origin, self.keep_faults = origin, keep_faults
         self.documents: list[Any] = []
         self.open = [_Open(self.documents, None, 0)]
         self.anchors: dict[str | None, tuple[Any, int]] = {}
@@ -114,13 +127,17 @@ class _Builder:
         if type(top.value) is list:
             top.value.append(value)
         elif top.key is not _NO_KEY:
-            top.value[top.key], top.key = value, _NO_KEY
+            top.value.setdefault(top.key, value)
+            top.key = _NO_KEY
         elif not isinstance(value, str):
             raise self._error("a key must be text; put a value that begins with { or [ in quotes")
         elif value in top.value:
-            raise self._error(
-                f"the key {value!r} is given twice, first at {top.value.places[value]}"
-            )
+            first = top.value.places[value]
+            error = self._error(f"the key {value!r} is given twice, first at {first}")
+            if not self.keep_faults:
+                raise error
+            top.key = str(value)
+            top.value[top.key] = Fault(str(error))
         else:
             top.key = str(value)
             top.value.places[top.key] = f"{self.origin}:{self.line}"

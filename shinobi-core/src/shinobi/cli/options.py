@@ -19,14 +19,22 @@ class InputOption(click.Option):
     """The option for one input. It collects text; the target's model does the checking."""
 
     def __init__(
-        self, slot: str, field: str, annotation: Any, spellings: Sequence[str], text: str
+        self,
+        slot: str,
+        field: str,
+        annotation: Any,
+        spellings: Sequence[str],
+        text: str,
+        taken: set[str],
     ) -> None:
         self.field, self.annotation = field, annotation
         single, items = split_types(annotation)
         if single == [bool] and not items:
             first, *others = spellings
             off = f"--no-{first[2:]}"
-            super().__init__([f"{first}/{off}", *others, slot], default=None, help=text)
+            # WSClean has both `reorder` and `no-reorder`.
+            names = [first if off in taken else f"{first}/{off}", *others, slot]
+            super().__init__(names, is_flag=True, default=None, help=text)
         else:
             metavar = _metavar(items or single) + "..." * bool(items)
             super().__init__([*spellings, slot], multiple=True, metavar=metavar, help=text)
@@ -49,11 +57,12 @@ def input_options(target: Scope | StepRef, arguments: Sequence[str]) -> list[Inp
     scope = scope_of(target)
     params = target.params if isinstance(target, StepRef) else {}
     scattered = target.scatter.fields if isinstance(target, StepRef) and target.scatter else []
-    options = []
-    for number, (name, spellings, text) in enumerate(_inputs(scope, params, arguments)):
+    options, inputs = [], list(_inputs(scope, params, arguments))
+    taken = {spelling for _, spellings, _ in inputs for spelling in spellings}
+    for number, (name, spellings, text) in enumerate(inputs):
         annotation = annotation_of(scope, name)
         annotation = list[annotation] if name in scattered else annotation  # type: ignore[valid-type]
-        options.append(InputOption(f"input_{number}", name, annotation, spellings, text))
+        options.append(InputOption(f"input_{number}", name, annotation, spellings, text, taken))
     return options
 
 
@@ -69,7 +78,8 @@ def _inputs(
             continue
         spellings = [f"--{name.replace('_', '-').rstrip('-')}"]
         # These work too, but would only clutter the help.
-        spellings += sorted(typed & {f"--{name}", f"--{meta.nom_de_guerre}"} - {*spellings})
+        others = (name, meta.nom_de_guerre, field_extra(scope.inputs_model, name, "spelling"))
+        spellings += sorted(typed & {f"--{other}" for other in others if other} - {*spellings})
         if short := meta.abbreviation or field_extra(scope.inputs_model, name, "abbreviation"):
             spellings.append(f"-{short}")
         claimed |= {*spellings, f"--no-{spellings[0][2:]}"}

@@ -1,8 +1,10 @@
-"""Finding what `FILE.py:NAME` or `package.module:NAME` names."""
+"""Finding what `FILE:NAME`, `package.module:NAME` or the name of a library's cab stands for."""
 
 import os
 import sys
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module, util
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -11,10 +13,20 @@ from types import ModuleType
 from pydantic import ValidationError
 
 from shinobi.declaration import explain
-from shinobi.exceptions import ShinobiError, shortlist, unknown
+from shinobi.exceptions import (
+    CabLoadError,
+    MissingPluginError,
+    ShinobiError,
+    UnknownCabError,
+    shortlist,
+    unknown,
+)
+from shinobi.plugins import offers
 from shinobi.schema.scope import Scope
 from shinobi.schema.stepref import StepRef
 from shinobi.tracebacks import user_frames
+
+_CAB_FILES = (".yml", ".yaml", ".json")
 
 
 class TargetError(ShinobiError):
@@ -24,16 +36,74 @@ class TargetError(ShinobiError):
 def load_target(spec: str) -> Scope | StepRef:
     """The cab, step or recipe that `spec` names."""
     source, colon, name = spec.rpartition(":")
+    path = Path(source if colon else spec)
+    if path.suffix != ".py":
+        with showing_warnings():
+            if path.suffix in (*_CAB_FILES, *offers("shinobi_loaders")):
+                return load_from_file(path, name if colon else None)
+            if not colon and (found := _from_library(spec)):
+                return found
     module = _load(source if colon else spec)
-    targets = {n: each for n, each in vars(module).items() if isinstance(each, Scope | StepRef)}
+    targets = [n for n, each in vars(module).items() if isinstance(each, Scope | StepRef)]
     if not colon:
         raise TargetError(f"say what to run, as in {spec}:NAME; it has {shortlist(targets, 12)}")
-    if name not in targets:
-        if hasattr(module, name):
-            kind = type(getattr(module, name)).__name__
-            raise TargetError(f"{name} is a {kind}, not a Cab, a Recipe or a decorated step")
+    if not hasattr(module, name):
         raise TargetError(unknown("target", name, targets, f"in {source}"))
-    return targets[name]
+    if not isinstance(target := getattr(module, name), Scope | StepRef):
+        kind = type(target).__name__
+        raise TargetError(f"{name} is a {kind}, not a Cab, a Recipe or a decorated step")
+    return target
+
+
+def cabs_in(path: Path) -> Mapping[str, Scope]:
+    """The cabs of a file, as the loader for its suffix reads them."""
+    loaders = offers("shinobi_loaders")
+    if path.suffix not in loaders:
+        if path.suffix in _CAB_FILES:
+            raise MissingPluginError(f"to read {path}, install the package shinobi-loaders")
+        raise CabLoadError(unknown("suffix", path.suffix, loaders, f"of {path}"))
+    if not path.exists():
+        raise CabLoadError(
+            unknown("file", str(path), map(str, path.parent.glob(f"*{path.suffix}")))
+        )
+    cabs: Mapping[str, Scope] = loaders[path.suffix](path)
+    return cabs
+
+
+def load_from_file(path: Path, name: str | None) -> Scope:
+    """The cab `name` of a file, or its only one."""
+    cabs = cabs_in(path)
+    if not cabs:
+        raise CabLoadError(f"{path} has no cabs")
+    if name is None and len(cabs) > 1:
+        raise TargetError(f"say which cab of {path}; it has {shortlist(cabs, 12)}")
+    if name is not None and name not in cabs:
+        raise TargetError(unknown("cab", name, cabs, f"in {path}"))
+    return cabs[name or next(iter(cabs))]
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """Show warnings as our own: a loader's are about the user's file, not about a line of code."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+        yield
+
+
+def _from_library(name: str) -> Scope | StepRef | None:
+    """None if it isn't a cab but may be Python, whose own message is then the better one."""
+    try:
+        found: Scope | StepRef = import_module("shinobi.cabs").get(name)
+    except (UnknownCabError, MissingPluginError):
+        top = name.partition(".")[0]
+        if (
+            os.path.isfile(name)
+            or os.path.isfile(f"{top}.py")
+            or os.path.isfile(f"{top}/__init__.py")
+        ):
+            return None
+        raise
+    return found
 
 
 def _load(source: str) -> ModuleType:

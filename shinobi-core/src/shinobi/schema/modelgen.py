@@ -3,10 +3,10 @@
 import keyword
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 from shinobi.exceptions import unknown
 from shinobi.schema.annotations import holds_paths
@@ -44,20 +44,40 @@ def build_model(
             annotation = narrow_choices(dtype_to_type(dtype), choices.get(field))
         except ValueError as problem:
             raise error(f"{name}.{field}: {problem}") from None
-        if field in patterns:
-            annotation = Annotated[annotation, Field(pattern=patterns[field])]
-        needed = required and default is None
-        # A path's default is written as text, and must become a Path like any given value.
-        checked = field in patterns or nullable.get(field) is False or holds_paths(annotation)
-        definitions[field] = (
-            annotation | None if nullable.get(field, not needed) else annotation,
-            Field(
-                ... if needed else default,
-                validate_default=checked and default is not None,
-                json_schema_extra=extras.get(field),
-            ),
+        definitions[field] = define_field(
+            annotation,
+            required,
+            default,
+            nullable=nullable.get(field),
+            constraints=[Field(pattern=re.compile(patterns[field]))] if field in patterns else [],
+            json_schema_extra=extras.get(field),
         )
     return model_of(name, definitions, extra="allow" if allow_extra else "ignore")
+
+
+def define_field(
+    annotation: Any,
+    required: bool,
+    default: Any,
+    *,
+    nullable: bool | None = None,
+    constraints: Sequence[Any] = (),
+    before: BeforeValidator | None = None,
+    check_default: bool | None = None,
+    **options: Any,
+) -> tuple[Any, Any]:
+    """One definition for `model_of`, by the rules of `build_model`. `options` go to `Field`."""
+    needed = required and default is None
+    if check_default is None:
+        # A path's default is written as text, and must become a Path like any given value.
+        check_default = bool(constraints) or nullable is False or holds_paths(annotation)
+    if constraints:
+        annotation = Annotated[annotation, *constraints]
+    if nullable or (nullable is None and not needed):
+        annotation = annotation | None
+    check_default = check_default and default is not None
+    field = Field(... if needed else default, validate_default=check_default, **options)
+    return Annotated[annotation, before] if before else annotation, field
 
 
 def model_of(name: str, definitions: dict[str, Any], **config: Any) -> type[BaseModel]:

@@ -36,6 +36,7 @@ class Policies(Declaration):
     true_token: str = "true"
     false_token: str = "false"
     explicit_empty: bool = False
+    allow_separator: bool = False
     skip: bool = False
     split: str | None = None
     format: str | None = None

@@ -1,0 +1,1 @@
+"""Cabs whose command is code. `docs/flavours.md` describes them."""

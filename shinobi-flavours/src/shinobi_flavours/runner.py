@@ -1,0 +1,35 @@
+# The program of `python -c`, for any Python 3. Its arguments are one JSON job, in pieces.
+def _run() -> None:
+    import importlib
+    import json
+    import os
+    import sys
+
+    job, names = json.loads("".join(sys.argv[1:])), globals()
+    del sys.argv[1:]
+    names.update(job["variables"])
+    for label, code in job["before"]:
+        exec(compile(code, "<" + label + ">", "exec"), names)
+    results = names
+    if "function" in job:
+        module, _, name = job["function"].rpartition(".")
+        function = getattr(importlib.import_module(module), name)
+        if "click" in sys.modules and isinstance(function, sys.modules["click"].Command):
+            function = function.callback
+        result = function(**job["keywords"])
+        results = (result or {}) if job["spread"] else dict.fromkeys(job["outputs"], result)
+    for name, output in job["outputs"].items():
+        if name in results:
+            text = json.dumps(
+                results[name],
+                default=lambda v: v.tolist() if hasattr(v, "tolist") else os.fspath(v),
+            )
+            if len(text) > job["limit"]:
+                sys.exit("the output " + name + " is too large; write it to a file")
+            # A process may have printed half a line.
+            print("\n" + job["mark"], output, text, file=sys.__stdout__, flush=True)
+    for label, code in job["after"]:
+        exec(compile(code, "<" + label + ">", "exec"), names)
+
+
+_run()

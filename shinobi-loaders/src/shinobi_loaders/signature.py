@@ -1,0 +1,207 @@
+"""A cab's inputs and outputs: their models, their metadata and their formulas."""
+
+import re
+from typing import Any
+
+from pydantic import BaseModel
+
+from shinobi import Mutability, ParamMeta, ParamPattern, ParamSegment
+from shinobi.exceptions import unknown
+from shinobi.loaders import merge_field_meta, sanitize_unique
+from shinobi.schema.annotations import holds_paths
+from shinobi.schema.modelgen import model_of
+from shinobi.schema.params import NO_META
+from shinobi_loaders.composition import Document
+from shinobi_loaders.entries import Entry
+from shinobi_loaders.parameters import Parameter, flattened
+from shinobi_loaders.policies import meta_of, policies_of, spelling
+from shinobi_loaders.resolver import CabResolver, Formula, Products, Terms
+from shinobi_loaders.values import guess
+
+_PATH_POLICIES = ("mkdir_parent", "access_parent", "write_parent", "remove_if_exists")
+
+
+class Signature:
+    """Reads the parameters of `cab`. `wrangled` are the outputs that its wranglers give."""
+
+    def __init__(
+        self, cab: Entry, document: Document, policies: dict[str, Any], wrangled: set[str]
+    ) -> None:
+        self.cab, self.policies, self.wrangled = cab, policies, wrangled
+        self.resolver = CabResolver(document)
+        self.inputs: dict[str, Any] = {}
+        self.outputs: dict[str, Any] = {}
+        self.meta: dict[str, ParamMeta] = {}
+        self.mutability: dict[str, Mutability] = {}
+        self._defaults = dict(self._cab_defaults(cab.at("defaults"), ""))
+        for side, add in (("inputs", self._add_input), ("outputs", self._add_output)):
+            seen: dict[str, str] = {}
+            for name, entry in flattened(cab.at(side)):
+                if name in seen.values():
+                    raise entry.error(f"the parameter {name!r} is given twice")
+                with entry.blamed():
+                    field = self.resolver.fields[name] = sanitize_unique(name, seen)
+                    add(field, Parameter(name, entry))
+        self.input_patterns = [self._pattern(each) for each in cab.at("input_patterns").each()]
+        self.output_patterns = [self._pattern(each) for each in cab.at("output_patterns").each()]
+        for entry in cab.at("dynamic_inputs").each():
+            self._add_terms(entry)
+        for entry in cab.at("dynamic_outputs").each():
+            self._add_products(entry)
+        for name, entry in self._defaults.items():
+            if name not in self.resolver.fields and not isinstance(entry.value, dict):
+                if not any(name.startswith(f"{each}.") for each in self.resolver.fields):
+                    raise entry.error(unknown("parameter", name, self.resolver.fields))
+
+    def declaration(self, name: str) -> dict[str, Any]:
+        """The arguments of `Cab` that describe its parameters."""
+        return {
+            "inputs_model": _model(f"{name}_Inputs", self.inputs, self.input_patterns),
+            "outputs_model": _model(f"{name}_Outputs", self.outputs, self.output_patterns),
+            "field_meta": {field: meta for field, meta in self.meta.items() if meta != NO_META},
+            "input_mutability": self.mutability,
+            "input_patterns": self.input_patterns,
+            "output_patterns": self.output_patterns,
+            "resolver": self.resolver,
+        }
+
+    def _cab_defaults(self, section: Entry, prefix: str) -> list[tuple[str, Entry]]:
+        """Each value under its dotted name. A mapping may be a section, or a Dict's value."""
+        found = []
+        for key, entry in section.items():
+            found.append((prefix + key, entry))
+            if isinstance(entry.value, dict):
+                found += self._cab_defaults(entry, f"{prefix}{key}.")
+        return found
+
+    def _default(self, parameter: Parameter) -> tuple[Any, Formula | None]:
+        """The field's default, and the formula for its value if that needs one."""
+        entry, default, fallback = parameter.entry.at("default"), parameter.default, None
+        if parameter.name in self._defaults:
+            entry, fallback = self._defaults[parameter.name], default
+            default = parameter.value_of(entry)
+        source = default
+        if is_implicit := parameter.implicit is not None:
+            entry, source, fallback = parameter.entry.at("implicit"), parameter.implicit, default
+        if not parameter.is_formula(source):
+            return default, None
+        fallback = None if parameter.is_formula(fallback) else fallback
+        return default, Formula(source, str(entry), is_implicit, parameter.required, fallback)
+
+    def _add_input(self, field: str, parameter: Parameter, skip: bool = False, **meta: Any) -> None:
+        default, formula = self._default(parameter)
+        if formula:
+            self.resolver.input_formulas[field] = formula
+        required = parameter.required and parameter.implicit is None and field not in self.wrangled
+        self.inputs[field] = parameter.field(default, required)
+        said = spelling(parameter, field, self.policies, skip)
+        if said["nom_de_guerre"] not in (None, parameter.name) and parameter.name != field:
+            hints = self.inputs[field][1].json_schema_extra or {}
+            self.inputs[field][1].json_schema_extra = hints | {"spelling": parameter.name}
+        self.meta[field] = meta_of(parameter, **said, **meta)
+        if parameter.entry.at("mutable").flag():
+            self.mutability[field] = Mutability.MUTABLE
+
+    def _add_output(self, field: str, parameter: Parameter) -> None:
+        entry = parameter.entry
+        default, formula = self._default(parameter)
+        if field not in self.inputs and self._add_named_output(field, parameter):
+            default = None
+        else:
+            if formula:
+                self.resolver.output_formulas[field] = formula
+            renamed = parameter.name != field and field not in self.inputs
+            meta = meta_of(parameter, nom_de_guerre=parameter.name if renamed else None)
+            self.meta = merge_field_meta(self.meta, {field: meta})
+        must_exist = entry.at("must_exist").flag()
+        if must_exist:
+            self.resolver.promised.append(field)
+        self.outputs[field] = parameter.field(
+            default, parameter.required and must_exist is not False
+        )
+        if entry.at("mkdir").flag() and "directory" in parameter.dtype.lower():
+            self.meta[field] = self.meta[field].model_copy(update={"mkdir": True})
+
+    def _add_named_output(self, field: str, parameter: Parameter) -> bool:
+        """Make an input too of an output that the caller names, or that the tool is told of."""
+        entry, policies = parameter.entry, policies_of(parameter, self.policies)
+        is_named = parameter.implicit is None and holds_paths(parameter.annotation)
+        told = policies.get("skip") is False or (
+            parameter.implicit is not None and policies.get("skip_implicits") is False
+        )
+        if not (is_named or told):
+            return False
+        entry.at("path_policies").only(_PATH_POLICIES)
+        # A file is written anew. A table or a directory may be added to, as CASA's concat does.
+        anew = [each.at("remove_if_exists").flag() for each in (entry, entry.at("path_policies"))]
+        anew += [
+            entry.at("write_path").flag(),
+            not re.search("(?i)MS|Dir|URI|Tab", parameter.dtype),
+        ]
+        is_new = any(anew) and holds_paths(parameter.annotation)
+        skip = not (told or parameter.is_single_path)
+        self._add_input(field, parameter, skip, write_path=is_new)
+        return True
+
+    def _attributes(self, section: Entry) -> dict[str, tuple[Parameter, ParamMeta]]:
+        """The known parts of dynamic names. Having no field, they keep their dtype."""
+        found = {}
+        for name, entry in flattened(section):
+            parameter = Parameter(name, entry)
+            said = spelling(parameter, name, self.policies)
+            dtype = parameter.entry.at("dtype").text()
+            found[name] = parameter, meta_of(parameter, dtype=dtype, **said)
+        return found
+
+    def _pattern(self, entry: Entry) -> ParamPattern:
+        entry.only(("separator", "segments"))
+        segments = []
+        for segment in entry.at("segments").each():
+            segment.only(("regex", "attrs"))
+            attrs = {n: meta for n, (_, meta) in self._attributes(segment.at("attrs")).items()}
+            with segment.blamed():
+                segments.append(ParamSegment(regex=segment.at("regex").text(), attrs=attrs or None))
+        separator = entry.at("separator").text()
+        with entry.blamed():
+            return ParamPattern(
+                separator="." if separator is None else separator, segments=segments
+            )
+
+    def _add_terms(self, entry: Entry) -> None:
+        entry.only(("for_each", "lower_case", "inputs"))
+        fields, source = self.resolver.fields, entry.at("for_each")
+        if (name := source.required_text()) not in fields:
+            raise source.error(unknown("input", name, fields))
+        attributes = self._attributes(entry.at("inputs"))
+        for parameter, _ in attributes.values():
+            if parameter.is_formula(parameter.default) or parameter.implicit is not None:
+                raise parameter.entry.error("a dynamic input can have only a plain default")
+        attrs = {
+            n: meta.model_copy(update={"dtype": p.dtype}) for n, (p, meta) in attributes.items()
+        }
+        sections = {re.escape(each.partition(".")[0]) for each in fields if "." in each}
+        term = rf"(?!(?:{'|'.join(sorted(sections))})\.)[^.]+"
+        pattern = ParamPattern(segments=[ParamSegment(regex=term), ParamSegment(attrs=attrs)])
+        defaults = {n: parameter.default for n, (parameter, _) in attributes.items()}
+        self.input_patterns.append(pattern)
+        lower_case = bool(entry.at("lower_case").flag())
+        self.resolver.terms.append(Terms(fields[name], lower_case, pattern, defaults))
+
+    def _add_products(self, entry: Entry) -> None:
+        entry.only(("for_each", "name", "implicit", "must_exist"))
+        if not self.output_patterns:
+            raise entry.error("needs output_patterns, which say what names a recipe may ask for")
+        for key in ("name", "implicit"):
+            entry.at(key).required_text()
+        variables = {name: _formula(each) for name, each in entry.at("for_each").items()}
+        rest = (_formula(entry.at(key)) for key in ("name", "implicit", "must_exist"))
+        self.resolver.products.append(Products(variables, *rest))
+        self.resolver.product_names = self.output_patterns
+
+
+def _formula(entry: Entry) -> Formula:
+    return Formula(guess(entry.value), str(entry))
+
+
+def _model(name: str, fields: dict[str, Any], patterns: list[ParamPattern]) -> type[BaseModel]:
+    return model_of(name, fields, extra="allow" if patterns else "ignore")
