@@ -48,7 +48,7 @@ use_venv() {
 # pip_install NAME ARGUMENT...: skipped if it was done since the requirements last changed.
 pip_install() {
     local stamp=$venv/.installed-$1 wanted
-    wanted=$(cat "$root"/pyproject.toml "$root"/*/pyproject.toml "$root"/examples/*/requirements.txt | cksum)
+    wanted=$(cat "$root"/pyproject.toml "$root"/*/pyproject.toml "$root"/examples/*/*.txt | cksum)
     if [[ ! -f $stamp || $(<"$stamp") != "$wanted" ]]; then
         echo "Installing $1 in $venv" >&2
         "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "${@:2}"
@@ -73,5 +73,9 @@ install_selfcal_tools() {
         missing+=(casacore-data)
     fi
     ((${#missing[@]} == 0)) || debian_install "${missing[@]}"
-    pip_install selfcal-tools --requirement "$root/examples/selfcal/requirements.txt"
+    pip_install selfcal-libraries --requirement "$root/examples/selfcal/requirements.txt"
+    # QuartiCal needs pydantic 1, so the tools have an environment of their own.
+    [[ -x $venv/tools/bin/pip ]] || "$python" -m venv "$venv/tools"
+    venv=$venv/tools pip_install selfcal-tools --requirement "$root/examples/selfcal/tools.txt"
+    ln -sf "$venv"/tools/bin/{goquartical,breizorro} "$venv/bin/"
 }

@@ -112,8 +112,8 @@ def test_functions_that_need_each_others_dataset_fail_and_do_not_hang():
     @pystep()
     def crossing(mine: Path, other: str) -> None:
         both_hold.wait(10)
-        WRITER(ms=other, tag="x")
+        WRITER(ms=f"{other}.ms", tag="x")
 
-    lists = {"mine": [make_table("a.ms"), make_table("b.ms")], "other": ["b.ms", "a.ms"]}
+    lists = {"mine": [make_table("a.ms"), make_table("b.ms")], "other": ["b", "a"]}
     with pytest.raises(StepError, match="is waiting for"):
         recipe().add_step("s", crossing, scatter=[*lists], **lists)(max_workers=2)

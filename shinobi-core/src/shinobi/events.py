@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from shinobi.config import Settings
 
 Stream = Literal["stdout", "stderr"]
-StepStatus = Literal["ok", "failed", "interrupted", "skipped"]
+StepStatus = Literal["ok", "failed", "interrupted", "skipped", "cached"]
 RunStatus = Literal["ok", "failed", "interrupted"]
 
 
@@ -29,6 +29,8 @@ class StepStarted(NamedTuple):
     step: str
     command: str
     log: str | None
+    # Why it can't be reused, in a run that reuses steps.
+    reason: str | None = None
 
 
 class StepOutput(NamedTuple):
@@ -44,7 +46,7 @@ class StepOutput(NamedTuple):
 
 
 class StepFinished(NamedTuple):
-    """A step is over. One that was skipped has had no `StepStarted`."""
+    """A step is over. One that was skipped or cached has had no `StepStarted`."""
 
     run: str
     step: str

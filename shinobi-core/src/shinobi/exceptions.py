@@ -79,6 +79,10 @@ class UnknownBackendError(BackendError, ValueError):
     """No backend is registered under a name."""
 
 
+class RerunError(ShinobiError):
+    """Running now could apply a step twice, or lose someone's work. Nothing was changed."""
+
+
 class Terminated(SystemExit):
     """A signal other than Ctrl-C stopped the run. The exit code is 128 plus its number."""
 

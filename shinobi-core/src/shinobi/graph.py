@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from shinobi.exceptions import RecipeGraphError, shortlist, unknown
 from shinobi.schema.annotations import alternatives
 from shinobi.schema.recipe import Recipe
+from shinobi.schema.scope import Cab, Scope
 from shinobi.schema.stepref import StepRef
 from shinobi.schema.templates import Unknown, render
 from shinobi.schema.wiring import InputRef, OutputRef, Template, parts, substitute
@@ -74,6 +75,19 @@ def _refuse_cycle(recipe: Recipe, graph: RecipeGraph) -> None:
     )
 
 
+def _check_selection(ref: OutputRef, scope: Scope, where: str) -> None:
+    try:
+        if ref.selection is not None and isinstance(scope, Cab):
+            if ref.field not in scope.families():
+                raise ValueError("it is not a product family")
+            for key, value in ref.selection.items():
+                scope.families()[ref.field].validate_coordinate(key, value)
+    except ValueError as error:
+        raise RecipeGraphError(
+            f"can't select from {ref.step}.{ref.field} {where}: {error}"
+        ) from None
+
+
 class _Wiring:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -105,6 +119,7 @@ class _Wiring:
                 if not scope.provides(part.field):
                     outputs, of = scope.outputs_model.model_fields, f"of {part.step!r} {where}"
                     raise RecipeGraphError(unknown("output", part.field, outputs, of))
+                _check_selection(part, scope, where)
             elif not self.recipe.accepts(part.field):
                 inputs = self.recipe.input_names()
                 raise RecipeGraphError(unknown("recipe input", part.field, inputs, where))

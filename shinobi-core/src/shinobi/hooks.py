@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from shinobi.backends import Backend, Launcher, Runtime
     from shinobi.events import Event
     from shinobi.flavours import Flavour
+    from shinobi.lifecycle import Lifecycle
     from shinobi.schema.scope import Scope
     from shinobi.wranglers import Action
 
@@ -51,6 +52,10 @@ class Hooks:
     def shinobi_dynamic_schemas(self) -> Mapping[str, Path]:
         """Offer YAML files that stand in for the functions that cabs name as `dynamic_schema`."""
         raise NotImplementedError
+
+    @hookspec(firstresult=True)
+    def shinobi_dataset_lifecycle(self, path: str) -> "Lifecycle | None":
+        """Describe the directory at `path`, if it is a kind of dataset that the plugin knows."""
 
     @hookspec
     def shinobi_commands(self) -> Mapping[str, LazyCommand]:

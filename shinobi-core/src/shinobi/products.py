@@ -3,6 +3,7 @@
 `docs/families.md` explains the declarations.
 """
 
+import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -30,8 +31,19 @@ class DirectoryBundle(ProductModel):
 
     path: Path
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str | Path) else value
+
     def __fspath__(self) -> str:
         return str(self.path)
+
+    __str__ = __fspath__
+
+    def held_paths(self) -> list[Path]:
+        """The directory."""
+        return [self.path]
 
 
 class ProductMember(ProductModel, Generic[T]):
@@ -46,6 +58,10 @@ class ProductFamily(ProductModel, Generic[T]):
 
     resolved: bool = False
     members: tuple[ProductMember[T], ...] = ()
+
+    def held_paths(self) -> list[Path]:
+        """Those of its members."""
+        return [Path(m.value) for m in self.members if isinstance(m.value, os.PathLike)]
 
     def select(self, **coordinates: Coordinate) -> T:
         """The one member that has these coordinates. Raises ValueError if there isn't just one."""

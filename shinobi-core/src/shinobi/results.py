@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from shinobi.cache import ProvenanceKey
 from shinobi.exceptions import UnknownNameError, unknown
 from shinobi.resources import Resources
 
@@ -54,8 +55,12 @@ class StepResult:
     containerized: bool = False
     venv: str | None = None
     venv_digest: str | None = None
+    sandboxed: bool = False
+    sandbox_path: str | None = None
     resources: Resources | None = None
     sub_results: "dict[str, StepResult] | None" = None
+    cache_key: str | None = None
+    output_keys: "dict[str, ProvenanceKey | list[ProvenanceKey | None]] | None" = None
     # For a step that failed: why, its command line, its last lines and its log.
     failure_report: str | None = None
 
@@ -63,6 +68,12 @@ class StepResult:
     def success(self) -> bool:
         """Whether the step succeeded."""
         return self.returncode == 0
+
+    def provenance_key(self, field: str) -> Any:
+        """The key of the step that gave the output `field`; None if that wasn't cached."""
+        if self.output_keys is not None:
+            return self.output_keys.get(field)
+        return self.cache_key and ProvenanceKey(self.cache_key, field)
 
     def __getattr__(self, name: str) -> Any:
         # Through __dict__, because copy and pickle ask before the fields are there.

@@ -49,5 +49,15 @@ def kill(marker: str, sessions: Collection[int]) -> None:
         time.sleep(0.01)
 
 
+def _stamp(path: bytes, marker: str) -> None:
+    """The file's time now says when the last tool died, unless a later run has taken it over."""
+    with suppress(OSError), open(path, "r+") as file:
+        if file.read().split() == [marker]:
+            file.write("stopped\n")
+
+
 if __name__ == "__main__":
-    kill(sys.argv[1], set(map(int, sys.argv[2:])))
+    _, own_marker, *words = sys.argv
+    kill(own_marker, {int(word) for word in words if word.isdigit()})
+    for word in filter(lambda word: word.startswith("@"), words):
+        _stamp(bytes.fromhex(word[1:]), own_marker)

@@ -33,6 +33,7 @@ class Watchdog:
         self._pipe = None
         self._lock = threading.RLock()
         self._sessions: set[int] = set()
+        self._stamps: set[str] = set()
         self._runs = 0
         self.marker = f"_SHINOBI_RUN_{os.urandom(8).hex()}"
 
@@ -62,6 +63,12 @@ class Watchdog:
         """Drop a session whose leader has ended, since its number may be used again."""
         with self._lock:
             self._sessions.discard(session)
+            self._report()
+
+    def stamp_on_death(self, path: str, *, wanted: bool) -> None:
+        """Have the reaper write to the file `path` once it has killed all, or no longer."""
+        with self._lock:
+            (self._stamps.add if wanted else self._stamps.discard)(f"@{os.fsencode(path).hex()}")
             self._report()
 
     def terminate(self, grace: float) -> threading.Thread:
@@ -99,7 +106,9 @@ class Watchdog:
                 setsid=True,
             )
             os.close(far_end)
-        running = [self.marker, *self._sessions] if self._runs or self._sessions else []
+        running = (
+            [self.marker, *self._sessions, *self._stamps] if self._runs or self._sessions else []
+        )
         with suppress(BrokenPipeError):
             os.write(self._pipe, f"{' '.join(map(str, running))}\n".encode())
 

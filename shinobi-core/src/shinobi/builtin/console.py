@@ -33,12 +33,16 @@ class _Console:
             if self.stream and event.text and not event.shown:
                 echo(event.step, event.stream, event.text)
         elif type(event) is events.StepStarted:
+            if self.narrate and event.reason:
+                say(f"[{event.step}] runs: {event.reason}")
             if progress:
                 say(f"[{event.step}] $ {event.command}".replace("$ # ", "", 1))
         elif type(event) is events.StepFinished:
             self.finished.append(event)
             if self.narrate and event.status == "failed":
                 say(f"[{event.step}] failed after {format_duration(event.seconds)}")
+            elif progress and event.status == "cached":
+                say(f"[{event.step}] cached")
             elif progress and event.status == "ok" and event.seconds >= 1:
                 say(f"[{event.step}] done in {format_duration(event.seconds)}")
         elif type(event) is events.Notice:

@@ -5,6 +5,7 @@ import shutil
 
 from shinobi.backends import Job, Runtime
 from shinobi.exceptions import BackendError
+from shinobi.store.fingerprints import digest, scan
 
 
 class NativeRuntime(Runtime):
@@ -18,12 +19,13 @@ class NativeRuntime(Runtime):
         where = os.path.join(job.cwd or "", program) if os.sep in program else program
         if (found := shutil.which(where, path=job.env.get("PATH"))) is None:
             raise BackendError(
-                f"{program!r} is not an executable file"
+                f"{program!r} is not an executable file; check the path, or use chmod +x"
                 if os.sep in program
                 else f"the command {program!r} is not on PATH; install it, or use another backend"
             )
-        status = os.stat(found)
-        return f"{os.path.realpath(found)} {status.st_size} {status.st_mtime_ns}"
+        # The time too: upgrading a Python tool rewrites its script with the same text.
+        tree = scan(os.path.realpath(found))
+        return f"{digest(tree)} {tree[''].mtime}"
 
     def wrap(self, job: Job) -> Job:
         return job

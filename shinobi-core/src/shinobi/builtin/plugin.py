@@ -1,4 +1,4 @@
-"""The native backend and the wranglers. Each hook imports its part only when it is asked."""
+"""The native backend, the wranglers and the file-tree lifecycle, each imported on demand."""
 
 from typing import Any
 
@@ -20,3 +20,11 @@ def shinobi_wranglers() -> dict[str, Any]:
     from shinobi.builtin.actions import ACTIONS
 
     return ACTIONS
+
+
+@hookimpl(trylast=True)
+def shinobi_dataset_lifecycle(path: str) -> Any:
+    """Any tree of files."""
+    from shinobi.builtin.filetree import FILE_TREE
+
+    return FILE_TREE

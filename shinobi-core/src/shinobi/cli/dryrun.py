@@ -1,32 +1,61 @@
 """What `ninja run --dryrun` shows: the order of the steps, and each one's command line."""
 
+from collections.abc import Callable
 from functools import reduce
 from itertools import groupby
 from operator import or_
 
+from shinobi.config import Settings
+from shinobi.engine.api import prepare
 from shinobi.engine.functions import call_text
 from shinobi.engine.preflight import check_backends
-from shinobi.engine.run import Call
+from shinobi.engine.rehearsal import Forecast, rehearse
 from shinobi.exceptions import shortlist
-from shinobi.plan import Close, Node, Plan, Task
+from shinobi.plan import Close, Mode, Node, Plan, Task
 from shinobi.plan.hazards import by_position
 from shinobi.policies import command_line
+from shinobi.rerun.choices import Choices
 
 _WIDTH = 100
 # How many steps back an edge is recognised as implied by others. It keeps the cost linear.
 _MEMORY = 512
+_ACTIONS = {"run": "would run", "reuse": "cached", "leave": "left out", "skip": "skipped"}
 _Tasks = frozenset[Task]
 
 
-def describe(plan: Plan, call: Call) -> str:
-    """The text. For a cab by itself, that is just its command line."""
+def describe(make_plan: Callable[[], Plan], settings: Settings, choices: Choices) -> str:
+    """The text. For a cab by itself, that is its command line and any remarks on it."""
+    call = prepare(plan := make_plan(), settings, choices, dry=True)
+    session, lines = call.session, []
     check_backends(plan, call, tools=False)
-    if isinstance(plan.root, Task):
-        return _command(plan.root)
-    lines = [*_diagram(plan), ""]
+    if not isinstance(plan.root, Task):
+        lines += [*_diagram(plan), ""]
+    session.claim()
+    forecasts = None
+    if session.rewinds or session.needs_rehearsal():
+        plan, forecasts = rehearse(make_plan, call)
     for task in plan.tasks():
-        lines += [f"# {task.name}{_conditions(task)}", _command(task)]
-    return "\n".join(lines)
+        forecast = None if forecasts is None else forecasts.get(task.name, Forecast("skip"))
+        if (remarks := _remarks(task, forecast)) or task is not plan.root:
+            lines.append(f"# {task.name}{remarks}")
+        if forecast is None or forecast.action == "run":
+            lines.append(_command(task))
+    lines += _advice(plan)
+    return "\n".join([*lines, *(f"# The run would stop: {why}" for why in session.refusals or ())])
+
+
+def _advice(plan: Plan) -> list[str]:
+    fields = {
+        f"{task.scope.name}'s {access.field}": None
+        for task in plan.tasks()
+        for access in task.accesses
+        if access.mode is Mode.USE and access.writes()
+    }
+    text = (
+        "counts as changed, being a table: it is saved first, and no other step uses it meanwhile."
+        " If the tool only reads it, declare ParamMeta(writable=False)."
+    )
+    return [f"# Note: {field} {text}" for field in fields]
 
 
 def _command(task: Task) -> str:
@@ -34,8 +63,12 @@ def _command(task: Task) -> str:
     return command_line(task.argv, cab.env) if cab else call_text(task)
 
 
-def _conditions(task: Task) -> str:
+def _remarks(task: Task, forecast: Forecast | None) -> str:
     notes = []
+    if forecast and (forecast.reason or forecast.action != "run"):
+        notes.append(": ".join(filter(None, (_ACTIONS[forecast.action], forecast.reason))))
+    if forecast and forecast.action != "run":
+        return f" ({notes[0]})"
     node: Node | None = task
     while node is not None:
         notes += [

@@ -10,6 +10,13 @@ def shinobi_commands() -> dict[str, LazyCommand]:
         "run": LazyCommand("shinobi.cli.run:run", "Run a cab, a step or a recipe."),
         "runs": LazyCommand("shinobi.cli.records:runs", "List the runs made in this directory."),
         "logs": LazyCommand("shinobi.cli.records:logs", "Show a run's steps, or one step's log."),
+        "history": LazyCommand("shinobi.cli.versions:history", "List the versions of a dataset."),
+        "restore": LazyCommand("shinobi.cli.versions:restore", "Put one of them back."),
+        "cache": LazyCommand("shinobi.cli.cache:cache", "Check, shrink or invalidate the cache."),
+        "workspace": LazyCommand(
+            "shinobi.cli.workspace:workspace", "See and mend unfinished work."
+        ),
+        "clean": LazyCommand("shinobi.cli.clean:clean", "Delete what is no longer needed."),
         "plugins": LazyCommand("shinobi.cli.about:plugins", "List the plugins and what they add."),
         "version": LazyCommand("shinobi.cli.about:version", "Print shinobi's version."),
     }

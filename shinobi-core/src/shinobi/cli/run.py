@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from shinobi.schema.scope import Scope
     from shinobi.schema.stepref import StepRef
 
+
+def _steps_option(names: list[str], text: str) -> click.Option:
+    return click.Option(names, multiple=True, metavar="STEP", help=text)
+
+
 RUN_OPTIONS = [
     click.Option(["--dryrun", "--dry-run"], is_flag=True, help="Show what would run, and stop."),
     click.Option(["--quiet", "-q"], is_flag=True, help="Keep the tools' output to their logs."),
@@ -30,6 +35,18 @@ RUN_OPTIONS = [
     click.Option(
         ["--keep-going", "-k"], is_flag=True, help="After a failure, run what doesn't depend on it."
     ),
+    click.Option(["--cache/--no-cache"], default=None, help="Reuse steps that haven't changed."),
+    click.Option(["--cache-dir"], metavar="DIR", help="Where their records are kept."),
+    click.Option(
+        ["--resume"], is_flag=True, help="Go on after any run, reusing what still stands."
+    ),
+    click.Option(["--restart"], is_flag=True, help="Put changed data back, and run every step."),
+    click.Option(["--adopt"], is_flag=True, help="Resume, taking edits by others as they are."),
+    _steps_option(["--from", "from_step"], "Run this step and all after it."),
+    _steps_option(["--until"], "Stop after this step."),
+    _steps_option(["--only"], "Run this step, and no other."),
+    _steps_option(["--force"], "Run this step even if it hasn't changed."),
+    click.Option(["--sandbox/--no-sandbox"], default=None, help="Give each cab its own directory."),
     *GLOBAL_OPTIONS,
 ]
 
@@ -79,11 +96,13 @@ def _run(target: "Scope | StepRef", inputs: dict[str, Any], options: dict[str, A
             raise click.UsageError(f"--set {assignment} has no value; write STEP.PARAM=VALUE")
         overrides[key] = value
     from shinobi.engine import api
+    from shinobi.rerun.choices import Choices
 
+    choices = {name: options[name] for name in Choices._fields}
     if options["dryrun"]:
         from shinobi.cli.dryrun import describe
 
-        click.echo(describe(*api.prepare(target, inputs, settings, overrides)))
+        click.echo(describe(api.planner(target, inputs, overrides), settings, Choices(**choices)))
         return
     gc.freeze()
     gc.set_threshold(50_000)
@@ -96,6 +115,7 @@ def _run(target: "Scope | StepRef", inputs: dict[str, Any], options: dict[str, A
         max_workers=options["max_workers"],
         keep_going=options["keep_going"],
         narrate=True,
+        **choices,
     )
     if not result.success:
         raise CabRunError(result.failure_report)
@@ -114,6 +134,7 @@ class _TargetCommand(click.Command):
         ours = [copy(option) for option in RUN_OPTIONS]
         for option in ours:
             option.opts = [name for name in option.opts if name not in taken]
+            option.secondary_opts = [name for name in option.secondary_opts if name not in taken]
         super().__init__(
             target.name,
             params=[*self.inputs, *(option for option in ours if option.opts)],

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from shinobi.declaration import Declaration
-from shinobi.resources import ResourceBudget
+from shinobi.resources import ResourceBudget, parse_size
 
 
 def _section(model: type[Declaration]) -> Any:
@@ -41,6 +41,13 @@ class SnapshotConfig(Declaration):
     """How data is saved before a step changes it in place."""
 
     mode: Literal["auto", "copy", "off"] = "auto"
+    max_size: Literal["auto"] | int = "auto"
+    free_share: float = Field(default=0.5, ge=0, le=1)
+
+    @field_validator("max_size", mode="before")
+    @classmethod
+    def _parse_size(cls, value: Any) -> Any:
+        return value if value == "auto" else parse_size(value)
 
 
 class CacheConfig(Declaration):

@@ -1,19 +1,23 @@
 """`shinobi.run`: plan a target, check it, and run it."""
 
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from shinobi.config import Settings, load_settings
 from shinobi.engine.attempt import Attempt, current
+from shinobi.engine.gathering import partial_result
 from shinobi.engine.pipeline import perform
 from shinobi.engine.preflight import check_backends, check_given_paths
 from shinobi.engine.progress import Outcome
 from shinobi.engine.run import Call, Run
 from shinobi.engine.scheduler import Scheduler
-from shinobi.exceptions import CabRunError, ParameterError, ShinobiError
+from shinobi.exceptions import CabRunError, ParameterError, RerunError, ShinobiError
 from shinobi.plan import Node, Overrides, Plan, State, Task
+from shinobi.rerun.choices import Choices, Globs, Role
+from shinobi.rerun.session import Session
 from shinobi.resources import Budget
 from shinobi.results import StepResult
 from shinobi.schema.annotations import values_of
@@ -35,6 +39,13 @@ def run(
     cache: bool | None = None,
     cache_dir: str | None = None,
     sandbox: bool | None = None,
+    resume: bool = False,
+    restart: bool = False,
+    adopt: bool = False,
+    from_step: Globs = None,
+    until: Globs = None,
+    only: Globs = None,
+    force: Globs = None,
     provenance: bool | None = None,
     narrate: bool = False,
 ) -> StepResult:
@@ -42,52 +53,89 @@ def run(
 
     A cab that fails gives a result with its `returncode`; a recipe raises `CabRunError`.
     """
-    target, inputs = _on_backend(target, backend), dict(inputs or {})
+    inputs = dict(inputs or {})
     if max_workers is not None and max_workers < 1:
         raise ParameterError(f"max_workers must be at least 1, not {max_workers}")
-    options = {"max_workers": max_workers, "keep_going": keep_going}
+    options: dict[str, Any] = {"max_workers": max_workers, "keep_going": keep_going}
     if (caller := current.get()) and not caller.over:
+        own = _with(target, backend=backend, cache=cache, cache_dir=cache_dir, sandbox=sandbox)
         name = caller.name_call(target.name)
-        return _run_within(caller, target, inputs, name, overrides=overrides, **options)
-    plan, call = prepare(target, inputs, config, overrides, **options)
-    check_backends(plan, call, tools=not keep_going)
-    if not keep_going:
-        check_given_paths(plan, inputs)
+        return _run_within(caller, own, inputs, name, overrides=overrides, **options)
+    choices = Choices(
+        cache, cache_dir, sandbox, resume, restart, adopt, from_step, until, only, force
+    )
+    make_plan = planner(
+        _with(target, backend=backend, cache=cache or None, sandbox=sandbox), inputs, overrides
+    )
+    call = prepare(make_plan(), config, choices, **options)
+    check_backends(call.session.plan, call, tools=not keep_going)
     with call.run.recording(target.name, narrate):
-        _warn_of_idle_options(call.run, cache=cache, sandbox=sandbox, provenance=provenance)
-        result = _execute(plan, call)
-        call.run.failed = not result.success
-        call.run.outputs = values_of(result.outputs) if result.success else {}
-        return result
+        if provenance or (provenance is None and call.run.settings.provenance.enabled):
+            call.run.warn("provenance is not available in this version; the run goes without it")
+        return _run_claimed(call, make_plan, inputs)
+
+
+def planner(
+    target: Target, inputs: Mapping[str, Any], overrides: Mapping[str, Any] | None
+) -> Callable[[], Plan]:
+    """Makes the checked plan of a call from outside, anew for each pass over it."""
+
+    def make_plan() -> Plan:
+        plan = Plan(target, inputs, overrides=Overrides(overrides))
+        plan.overrides.refuse_unused()
+        return plan
+
+    return make_plan
 
 
 def prepare(
-    target: Target,
-    inputs: Mapping[str, Any],
-    config: Settings | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    plan: Plan,
+    config: Settings | None,
+    choices: Choices,
     *,
+    dry: bool = False,
     max_workers: Any = None,
     keep_going: Any = False,
-) -> tuple[Plan, Call]:
-    """The checked plan of a call from outside. Nothing is run or written."""
-    settings = config or load_settings()
-    plan = Plan(target, inputs, overrides=Overrides(overrides))
-    plan.overrides.refuse_unused()
-    call = Call(Run(settings), settings.backend.default, max_workers, keep_going, plan.overrides)
-    return plan, call
+) -> Call:
+    """A run of `plan` that has yet to claim or write anything."""
+    run = Run(config or load_settings())
+    session = Session(run, plan, choices, dry=dry)
+    return Call(run, session, run.settings.backend.default, max_workers, keep_going, plan.overrides)
 
 
-def _on_backend(target: Target, backend: str | None) -> Target:
-    if isinstance(target, Scope):
-        return target.with_backend(backend)
-    return target.model_copy(update={"step": target.step.with_backend(backend)})
+def _with(target: Target, **options: Any) -> Target:
+    """A call's options beat the target's own."""
+    chosen = {name: value for name, value in options.items() if value is not None}
+    if not chosen:
+        return target
+    scope = scope_of(target).model_copy(update=chosen)
+    return scope if isinstance(target, Scope) else target.model_copy(update={"step": scope})
 
 
-def _warn_of_idle_options(run: Run, **asked: bool | None) -> None:
-    for name, value in asked.items():
-        if value or (value is None and getattr(run.settings, name).enabled):
-            run.warn(f"{name} is not available in this version, so the run goes without it")
+def _run_claimed(
+    call: Call, make_plan: Callable[[], Plan], inputs: Mapping[str, Any]
+) -> StepResult:
+    session, plan, complete = call.session, call.session.plan, False
+    try:
+        session.claim()
+        if not call.keep_going:
+            check_given_paths(plan, inputs)
+        if session.needs_rehearsal():
+            from shinobi.engine.rehearsal import rehearse
+
+            rehearse(make_plan, call)
+        session.open_chains()
+        result = _execute(plan, call)
+        call.run.failed = not result.success
+        if result.success:
+            session.settle()
+            call.run.outputs = values_of(result.outputs)
+            complete = plan.root.end.state is State.DONE
+        return result
+    finally:
+        # A function that wouldn't stop may still be writing, so its claims last as long as we do.
+        if not call.run.interrupts.has_stragglers():
+            session.close(complete=complete)
 
 
 def _run_within(
@@ -110,19 +158,20 @@ def _run_within(
             plan = Plan(
                 target, inputs, name=name, overrides=outer.overrides if inherits else chosen
             )
+            plan.root.caller = task
             chosen.refuse_unused()
-            held = task.resources
+            held = task.resources and task.resources.resolved_against(outer.run.budget.total)
             call = outer._replace(
                 backend=outer.backend_name(task),
                 max_workers=max_workers or outer.max_workers,
                 keep_going=keep_going or outer.keep_going,
                 callers=(*outer.callers, task),
-                budget=Budget(held.resolved_against(outer.run.budget.total))
-                if held
-                else outer.budget,
+                parent=caller.transaction,
+                budget=Budget(held) if held else outer.budget,
             )
             check_backends(plan, call, tools=False)
-            return _execute(plan, call)
+            with caller.transaction.handing_over() if caller.transaction else nullcontext():
+                return _execute(plan, call)
     finally:
         current.reset(token)
 
@@ -133,17 +182,22 @@ def _execute(plan: Plan, call: Call) -> StepResult:
         scheduler.run()
     except KeyboardInterrupt:
         call.run.interrupts.stop(signal.SIGINT)
-    failures = scheduler.progress.failures
-    if plan.root.end.state is not State.DONE:
-        failed = {node for node, _ in failures}
-        unfinished = (task for task in plan.tasks() if task.state is not State.DONE)
-        call.run.not_run += [task.name for task in unfinished if task not in failed]
+    failures, root = scheduler.progress.failures, plan.root
+    failed = {node for node, _ in failures}
+    left = [] if root.end.state is State.DONE else plan.tasks()
+    left = [task for task in left if task.state is not State.DONE and task not in failed]
+    call.run.not_run += [task.name for task in left]
     call.run.interrupts.check()
-    if failures and not (isinstance(plan.root, Task) and plan.root.result):
+    if failures and not (isinstance(root, Task) and root.result):
         raise _combined(failures)
-    if plan.root.end.result is None:
-        raise RuntimeError(f"the run of {plan.root.name!r} stalled; please report this")
-    return plan.root.end.result
+    if root.end.result is not None:
+        return root.end.result
+    if not call.session.choices.selects:
+        raise RuntimeError(f"the run of {root.name!r} stalled; please report this")
+    for task in left:
+        if call.session.selection.role(task) is Role.FORCED:
+            raise RerunError(f"step {task.name!r} needs a step that was not chosen; use --resume")
+    return partial_result(root)
 
 
 def _combined(failures: list[tuple[Node, Outcome]]) -> BaseException:

@@ -1,17 +1,23 @@
 """One task while it runs: its output, its events and the report of its failure."""
 
-import os
 import re
 import time
 from collections import Counter
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 from shinobi import events
 from shinobi.backends.capture import Capture
 from shinobi.backends.pairing import Decoder
 from shinobi.engine.run import Call
-from shinobi.plan import Mode, Task
+from shinobi.exceptions import ShinobiError
+from shinobi.plan import Task
+from shinobi.rerun.transaction import Transaction
+from shinobi.results import StepResult
 from shinobi.wranglers import Findings, Wrangler
+
+if TYPE_CHECKING:
+    from shinobi.rerun.sandbox import Sandbox
 
 _LAST_LINES, _LAST_BYTES, _WIDTH = 12, 4096, 300
 _ESCAPES = r"\x1b\[[0-9;?]*[A-Za-z]"
@@ -35,6 +41,12 @@ class Attempt:
         self.command: str | None = None
         self.log: str | None = None
         self.over = False
+        #: Why it runs, if the run reuses steps.
+        self.reason: str | None = None
+        #: What was undone after a failure.
+        self.notes: list[str] = []
+        self.transaction: Transaction | None = None
+        self.sandbox: Sandbox | None = None
         self._streams: dict[events.Stream, _Stream] = {}
         self._last = b""
         self._began = time.monotonic()
@@ -44,8 +56,15 @@ class Attempt:
         """Record that `command` is about to run."""
         run, name = self.run, self.task.name
         self.command, self.log, self._began = command, run.log_path(name), time.monotonic()
-        run.record({"type": "step-start", "step": name, "time": round(time.time(), 3)})
-        run.emit(events.StepStarted(run.id, name, command, self.log))
+        run.record(
+            {
+                "type": "step-start",
+                "step": name,
+                "time": round(time.time(), 3),
+                "reason": self.reason,
+            }
+        )
+        run.emit(events.StepStarted(run.id, name, command, self.log, self.reason))
 
     def write(self, name: events.Stream, data: bytes, shown: bool = False) -> None:
         """Take a block of output."""
@@ -83,12 +102,41 @@ class Attempt:
         self.over = True
         record = {"type": "step-end", "step": task.name, "status": status}
         run.record({**record, "seconds": round(seconds, 3), "problem": problem})
-        written: dict[Mode, list[str]] = {Mode.CREATE: [], Mode.CHANGE: []}
-        for access in task.accesses if status == "ok" and not task.traits.driven else ():
-            if access.mode in written and os.path.exists(access.path):
-                written[access.mode].append(access.shown)
-        made, changed = map(tuple, written.values())
+        made, changed = (
+            self.transaction.written() if self.transaction and status == "ok" else ((), ())
+        )
         run.emit(events.StepFinished(run.id, task.name, status, seconds, problem, made, changed))
+        if self.sandbox and status == "ok":
+            self.sandbox.remove()
+        for note in self.notes if status == "interrupted" else ():
+            run.warn(note)
+
+    def headline(self) -> str:
+        """How the report of a failure begins."""
+        outer = self.task.group
+        while outer is not None and outer.group is not None:
+            outer = outer.group
+        inside = f" in recipe {outer.scope.name!r}" if outer and not outer.ref.scatter else ""
+        return f"step {self.task.name!r}{inside} failed"
+
+    def failed(self, result: StepResult) -> StepResult:
+        """End with a result that is a failure, and complete its report."""
+        report = result.failure_report or f"{self.headline()} (returncode {result.returncode})"
+        self.end("failed", report.partition("\n")[0])
+        result.failure_report = self._with_details(report)
+        return result
+
+    def explained(self, error: ShinobiError) -> ShinobiError:
+        """`error`, as the whole report of this step's failure."""
+        return type(error)(self._with_details(f"{self.headline()}: {error}"))
+
+    def _with_details(self, report: str) -> str:
+        notes = list(self.notes)
+        if self.sandbox:
+            notes.append(f"its sandbox is kept: {self.sandbox.path}")
+        # A failure in a call that the step's function made has details already.
+        details = "" if "\n  log: " in report else self.details()
+        return report + details + "".join(f"\n  {note}" for note in notes)
 
     def details(self) -> str:
         """The command line, the last lines and the log's path, to follow a failure's headline."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from shinobi.exceptions import StepError
-from shinobi.plan import Access, Task
+from shinobi.plan import Access, Mode, Task
 
 _Paths = Mapping[str, list[Access]]
 
@@ -28,10 +28,15 @@ class Busy:
         """Wait until no other task has a path of `task`. Those of its `callers` are its own."""
         paths: dict[str, list[Access]] = {}
         for access in task.accesses:
-            paths.setdefault(access.path, []).append(access)
+            if access.mode is not Mode.PLACE:
+                paths.setdefault(access.path, []).append(access)
         with self._changed:
             while paths and (rival := self._rival(paths, callers)):
                 self._wait(task, callers, rival)
+            for other in self._held if task.scope.harvest or task.families else ():
+                if other not in callers and (other.scope.harvest or other.families):
+                    task.neighbours.append(other)
+                    other.neighbours.append(task)
             self._held[task] = paths
         try:
             yield

@@ -1,6 +1,6 @@
 """Running a step that is a Python function, in this process."""
 
-from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 from pydantic import BaseModel
@@ -28,28 +28,26 @@ def _brief(value: Any) -> str:
     return text if len(text) <= 200 else f"{text[:200]}..."
 
 
-def run_function(
-    attempt: Attempt, func: Callable[..., Any], inputs: BaseModel, caller: Caller
-) -> StepResult:
+def run_function(attempt: Attempt, inputs: BaseModel, caller: Caller) -> StepResult:
     """Call the function of a pystep, or the one that is in charge of a scope."""
     task = attempt.task
     context = ExecContext(attempt, inputs, caller)
     attempt.begin(call_text(task))
-    returned = _call(attempt, func, context)
+    returned = _call(attempt, task.ref.func, context)
     if not task.traits.driven:
         outputs = _pystep_outputs(task, returned)
         stdout, stderr = map(attempt.captured, STREAMS)
         return StepResult(task.scope.name, 0, outputs, inputs, stdout, stderr, kind="pyfunc")
     if returned is None:
-        return context.outputs or context.run()
+        returned = context.outputs or context.run()
     if not isinstance(returned, StepResult):
         raise DefinitionError(
             f"its function must return a StepResult or None, not {type(returned).__name__}"
         )
-    return returned
+    return copy(returned)
 
 
-def _call(attempt: Attempt, func: Callable[..., Any], context: ExecContext) -> Any:
+def _call(attempt: Attempt, func: Any, context: ExecContext) -> Any:
     try:
         with acting_as(attempt), attempt.run.interrupts.exposed():
             return func(context)

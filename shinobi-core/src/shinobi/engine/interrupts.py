@@ -28,6 +28,8 @@ class Interrupts:
     def __init__(self) -> None:
         self.number: int | None = None
         self._since = 0.0
+        self._hurried = False
+        self._finishing: set[int] = set()
         self._cancels: dict[int, Callable[[], None]] = {}
         self._exposed: set[int] = set()
         self._stoppers: list[threading.Thread] = []
@@ -71,9 +73,18 @@ class Interrupts:
         """Forget this thread's job."""
         self._cancels.pop(threading.get_ident(), None)
 
+    @contextmanager
+    def finishing(self) -> Iterator[None]:
+        """Meanwhile this thread tidies up, and only a second Ctrl-C stops it."""
+        self._finishing.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._finishing.discard(threading.get_ident())
+
     def check(self) -> None:
         """Raise if the run has been told to stop."""
-        if self.number:
+        if self.number and (self._hurried or threading.get_ident() not in self._finishing):
             raise self.error()
 
     def error(self) -> BaseException:
@@ -81,9 +92,14 @@ class Interrupts:
         number = self.number or signal.SIGINT
         return KeyboardInterrupt() if number == signal.SIGINT else Terminated(128 + number)
 
-    def is_overdue(self) -> bool:
-        """Whether to stop waiting for functions that don't react."""
-        return bool(self.number) and time.monotonic() > self._since + GRACE + 1
+    def is_overdue(self, running: int) -> bool:
+        """Whether all `running` tasks are functions that don't react, and have had their time."""
+        is_late = self._hurried or time.monotonic() > self._since + GRACE + 1
+        return bool(self.number) and is_late and 0 < running <= len(self._exposed)
+
+    def has_stragglers(self) -> bool:
+        """Whether such a function is still going."""
+        return bool(self._exposed)
 
     def stop(self, number: int) -> None:
         """Stop the run as this signal would."""
@@ -99,7 +115,7 @@ class Interrupts:
 
     def _handle(self, number: int, frame: Any) -> None:
         if self.number and number == signal.SIGINT:
-            self._since = -GRACE
+            self._hurried = True
             watchdog.kill()
         self.stop(number)
         if threading.get_ident() in self._exposed:

@@ -4,13 +4,13 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from shinobi.engine.run import Run
 from shinobi.plan import Node
+from shinobi.rerun.session import Session
 from shinobi.results import StepResult
 from shinobi.schema.recipe import Recipe
 from shinobi.schema.stepref import LoopIteration
 from shinobi.schema.wiring import OutputRef
-from shinobi.steps.loops import has_converged
+from shinobi.steps.loops import has_converged, sentinel_exists
 
 
 def sentinel_fields(node: Node) -> set[str]:
@@ -23,11 +23,26 @@ def sentinel_fields(node: Node) -> set[str]:
     return fields
 
 
+def fresh_sentinels(task: Node, result: StepResult, session: Session) -> list[str]:
+    """The files among the task's outputs that end a loop, for its record to vouch for."""
+    values: Any = (getattr(result.outputs, field, None) for field in sentinel_fields(task))
+    return [os.path.realpath(v) for v in values if sentinel_exists(v) and _is_new(v, session)]
+
+
+def _is_new(path: Any, session: Session) -> bool:
+    """Whether this run made the file, or a step that it reused did."""
+    real = os.path.realpath(path)
+    if real in session.vouched or (real in session.made and real not in session.put_back):
+        return True
+    is_recent = not session.rehearsing and os.stat(path).st_ctime_ns >= session.run.start_time()
+    return is_recent and real not in session.put_back
+
+
 class Verdicts:
     """Judges each round once, when it ends, so that what later rounds write can't change it."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, session: Session) -> None:
+        self._session, self._run = session, session.run
         self._spent: dict[tuple[int, int], str] = {}
 
     def judge(self, node: Node, result: StepResult) -> None:
@@ -50,6 +65,8 @@ class Verdicts:
 
     def _announce(self, loop: str, level: LoopIteration, value: Any) -> bool:
         over = has_converged(value) and (value is True or self._is_fresh(loop, value))
+        if self._session.rehearsing:
+            return over
         if over:
             self._run.tell(f"loop {loop!r} converged in round {level.index}")
         elif level.final:
@@ -64,4 +81,4 @@ class Verdicts:
         status = os.stat(path)
         first = self._spent.setdefault((status.st_ino, status.st_ctime_ns), loop)
         is_ours = first == loop or first.startswith(f"{loop}.")
-        return is_ours and status.st_ctime_ns >= self._run.start_time()
+        return is_ours and _is_new(path, self._session)

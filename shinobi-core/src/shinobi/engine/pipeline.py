@@ -1,57 +1,109 @@
 """The stages that every task goes through, whether it is a cab or a function."""
 
 import os
-from typing import Any
+from functools import partial
 
 from pydantic import BaseModel
 
 from shinobi.engine.attempt import Attempt
-from shinobi.engine.commands import describe_exit, run_command
+from shinobi.engine.cabs import run_cab
+from shinobi.engine.commands import identify
 from shinobi.engine.context import Caller
 from shinobi.engine.functions import run_function
-from shinobi.engine.loops import sentinel_fields
+from shinobi.engine.loops import fresh_sentinels, sentinel_fields
 from shinobi.engine.run import Call
 from shinobi.exceptions import ParameterError, ShinobiError, StepError, Terminated, shortlist
 from shinobi.plan import Access, Task
-from shinobi.plan.nodes import RUN_FIELDS
-from shinobi.results import BackendRun, StepResult
-from shinobi.schema.scope import Cab
-from shinobi.schema.templates import leaves
-from shinobi.schema.validation import validate_outputs
+from shinobi.rerun.choices import Role
+from shinobi.rerun.reuse import Hit
+from shinobi.rerun.transaction import Transaction
+from shinobi.results import StepResult
+from shinobi.schema.templates import paths_in
 
 
-def perform(call: Call, task: Task, caller: Caller) -> StepResult:
-    """Run one task. A command that fails gives a result; any other failure raises."""
-    attempt, run = Attempt(call, task), call.run
+def perform(call: Call, task: Task, caller: Caller) -> StepResult | None:
+    """Run or reuse one task; None if the choice of steps leaves it out.
+
+    A command that fails gives a result. Any other failure raises.
+    """
+    if call.parent is None and call.session.selection.role(task) is Role.OMITTED:
+        return None
+    attempt = Attempt(call, task)
     try:
         inputs = _validate(task)
-        with run.busy.holding(task, call.callers):
-            _refuse_missing_inputs(task)
-            run.interrupts.check()
-            if task.traits.cab:
-                result = _run_cab(attempt, task.traits.cab, inputs)
-            else:
-                result = run_function(attempt, task.ref.func, inputs, caller)  # type: ignore[arg-type]
-            run.interrupts.check()
-            if result.success:
-                _refuse_missing_outputs(task, result)
+        with call.run.busy.holding(task, call.callers):
+            transaction = attempt.transaction = transaction_for(call, task)
+            verdict = transaction.judge()
+            if isinstance(verdict, Hit):
+                transaction.reuse(verdict)
+                attempt.end("cached")
+                return reused_result(call, task, inputs, verdict)
+            if transaction.role is Role.REUSE_ONLY:
+                return None
+            attempt.reason = verdict
+            return _execute(attempt, transaction, inputs, caller)
     except (KeyboardInterrupt, Terminated):
         attempt.end("interrupted")
         raise
     except Exception as error:
         attempt.end("failed", str(error).partition("\n")[0] or type(error).__name__)
         if isinstance(error, ShinobiError):
-            raise _with_details(attempt, error) from error.__cause__
+            raise attempt.explained(error) from error.__cause__
         if task.group is None:
             raise
-        raise _with_details(attempt, StepError(f"{type(error).__name__}: {error}")) from error
-    if result.success:
-        attempt.end("ok")
-    else:
-        report = result.failure_report or f"{headline(task)} (returncode {result.returncode})"
-        attempt.end("failed", report.partition("\n")[0])
-        result.failure_report = report
+        raise attempt.explained(StepError(f"{type(error).__name__}: {error}")) from error
+
+
+def _execute(
+    attempt: Attempt, transaction: Transaction, inputs: BaseModel, caller: Caller
+) -> StepResult:
+    task, interrupts = attempt.task, attempt.run.interrupts
+    try:
+        transaction.begin()
+        _refuse_missing_inputs(task)
+        interrupts.check()
+        if task.traits.cab:
+            result = run_cab(attempt, transaction, task.traits.cab, inputs)
+        else:
+            result = run_function(attempt, inputs, caller)
+        interrupts.check()
+        if result.success:
+            _refuse_missing_outputs(task, result)
+            transaction.commit(result.outputs, fresh_sentinels(task, result, transaction.session))
+    except BaseException:
+        attempt.notes += transaction.roll_back()
+        raise
+    if not result.success:
+        attempt.notes += transaction.roll_back()
+        return attempt.failed(result)
+    attempt.end("ok")
+    transaction.products.commit()
+    result.cache_key = task.key if transaction.session.option(task, "cache") else None
     return result
+
+
+def transaction_for(call: Call, task: Task) -> Transaction:
+    """With the task's manifest, and its datasets open."""
+    cab = task.traits.cab
+    tool = (call.backend_name(task), task.argv[0], cab.image) if cab else None
+    return Transaction(call.session, task, call.parent, tool, partial(identify, call, task))
+
+
+def reused_result(call: Call, task: Task, inputs: BaseModel, hit: Hit) -> StepResult:
+    """What the step gave when it ran, without its output text."""
+    cab = task.traits.cab
+    return StepResult(
+        task.scope.name,
+        0,
+        hit.outputs,
+        inputs,
+        cached=True,
+        kind=task.kind,
+        backend=call.backend_name(task) if cab else None,
+        image=task.scope.image,
+        resources=task.resources,
+        cache_key=task.key,
+    )
 
 
 def _validate(task: Task) -> BaseModel:
@@ -84,65 +136,10 @@ def _refuse_missing_inputs(task: Task) -> None:
         raise ParameterError(f"{describe_missing(missing)}; {hint}")
 
 
-def _run_cab(attempt: Attempt, cab: Cab, inputs: BaseModel) -> StepResult:
-    task = attempt.task
-    outcome = run_command(attempt, cab)
-    values = _cab_outputs(task, outcome) | attempt.findings.outputs()
-    returncode = outcome.returncode or int(attempt.findings.problem is not None)
-    report = None
-    if returncode:
-        why = describe_exit(outcome) or attempt.findings.problem
-        code = f" (returncode {outcome.returncode})" if outcome.returncode else ""
-        report = f"{headline(task)}{code}{f': {why}' if why else ''}{attempt.details()}"
-    elif cab.resolver:
-        values = cab.resolver.finish(cab, task.inputs.values, values)
-    return StepResult(
-        cab.name,
-        returncode,
-        cab.outputs_model.model_construct(**values) if report else validate_outputs(cab, values),
-        inputs,
-        outcome.stdout,
-        outcome.stderr,
-        backend=attempt.call.backend_name(task),
-        image=cab.image,
-        image_digest=outcome.image_digest,
-        containerized=outcome.containerized,
-        venv=outcome.venv,
-        venv_digest=outcome.venv_digest,
-        resources=task.resources,
-        failure_report=report,
-    )
-
-
-def _cab_outputs(task: Task, outcome: BackendRun) -> dict[str, Any]:
-    values, inputs = dict(task.declared), task.inputs.values
-    for name in task.traits.late.intersection(RUN_FIELDS):
-        if inputs.get(name) is None:
-            values[name] = getattr(outcome, name)
-    if task.traits.cab and task.traits.cab.output_patterns:
-        values |= {n: v for n, v in inputs.items() if n not in values and task.scope.provides(n)}
-    return values
-
-
 def _refuse_missing_outputs(task: Task, result: StepResult) -> None:
     fields = task.scope.outputs_model.__pydantic_fields__
     for name in () if task.traits.driven else task.traits.roles.outputs:
-        paths = leaves(getattr(result.outputs, name)) if fields[name].is_required() else ()
-        missing = [str(p) for p in paths if isinstance(p, os.PathLike) and not os.path.exists(p)]
+        paths = paths_in(getattr(result.outputs, name)) if fields[name].is_required() else ()
+        missing = [str(path) for path in paths if not os.path.exists(path)]
         if missing and name not in sentinel_fields(task):
             raise ParameterError(f"it didn't make {shortlist(missing)}, its required output {name}")
-
-
-def headline(task: Task) -> str:
-    """How the report of a failure begins."""
-    outer = task.group
-    while outer is not None and outer.group is not None:
-        outer = outer.group
-    inside = f" in recipe {outer.scope.name!r}" if outer and not outer.ref.scatter else ""
-    return f"step {task.name!r}{inside} failed"
-
-
-def _with_details(attempt: Attempt, error: ShinobiError) -> ShinobiError:
-    # An error from a call that the step's function made has details already.
-    details = "" if "\n  log: " in str(error) else attempt.details()
-    return type(error)(f"{headline(attempt.task)}: {error}{details}")

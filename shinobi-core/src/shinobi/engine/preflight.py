@@ -19,21 +19,25 @@ def check_backends(plan: Plan, call: Call, *, tools: bool) -> None:
     seen = set()
     call.run.backend(call.backend)
     for task in plan.tasks():
-        key = (task.traits, name := call.backend_name(task))
+        key = (task.traits, call.backend_name(task))
         if key not in seen:
             seen.add(key)
             try:
-                _check_backend(task, call.run.backend(name), tools)
+                _check_backend(task, call, tools)
             except ShinobiError as error:
                 raise in_step(task.name, error) from None
 
 
-def _check_backend(task: Task, backend: Any, tools: bool) -> None:
+def _check_backend(task: Task, call: Call, tools: bool) -> None:
+    backend = call.run.backend(name := call.backend_name(task))
     here = isinstance(backend, PairedBackend) and backend.launcher.local
     if cab := task.traits.cab:
         # A program that is named by its path may be made by an earlier step.
         if tools and here and os.sep not in task.argv[0]:
-            backend.runtime.identify(Job.of(cab, task.argv, task.name))
+            if (tool := (name, task.argv[0], cab.image)) not in call.session.tools:
+                call.session.tools[tool] = backend.runtime.identify(
+                    Job.of(cab, task.argv, task.name)
+                )
     elif not task.traits.driven and (task.scope.image or task.scope.venv):
         if not (here and backend.runtime.is_host):
             raise BackendError(

@@ -7,10 +7,10 @@ from typing import Any
 from shinobi import events
 from shinobi.engine.gathering import gather
 from shinobi.engine.loops import Verdicts
-from shinobi.engine.run import Run
 from shinobi.exceptions import ParameterError, in_step
 from shinobi.plan import Close, Group, Node, Plan, State, Task
 from shinobi.plan.hazards import by_position
+from shinobi.rerun.session import Session
 from shinobi.results import StepResult
 from shinobi.schema.annotations import values_of
 from shinobi.schema.templates import is_known
@@ -22,12 +22,12 @@ Outcome = StepResult | BaseException
 class Progress:
     """The state of one plan. Not thread-safe: the scheduler holds a lock around each call."""
 
-    def __init__(self, plan: Plan, run: Run) -> None:
-        self.plan, self._run = plan, run
+    def __init__(self, plan: Plan, session: Session) -> None:
+        self.plan, self._run, self._rehearsing = plan, session.run, session.rehearsing
         #: Tasks that wait only for a worker and the budget, in order of position.
         self.ready: list[Task] = []
         self.failures: list[tuple[Node, Outcome]] = []
-        self._verdicts = Verdicts(run)
+        self._verdicts = Verdicts(session)
         self._due: deque[Node] = deque([plan.root])
         self._blockers: dict[Task, set[Task]] = {}
         self._advance()
@@ -39,6 +39,17 @@ class Progress:
             self._complete(task, outcome)
         else:
             self._fail(task, outcome)
+        self._advance()
+
+    def leave_out(self, task: Task) -> None:
+        """`task` won't run, and so nothing that needs it can."""
+        self._abandon(task, task)
+        self._advance()
+
+    def assume(self, task: Task) -> None:
+        """In a rehearsal, go on as if `task` had run."""
+        task.assumed = True
+        self._complete(task, None)
         self._advance()
 
     def _advance(self) -> None:
@@ -57,6 +68,9 @@ class Progress:
             self._queue(node)
         elif isinstance(node, Group):
             self._open(node)
+        elif any(other.assumed for other in node.needs) and self._rehearsing:
+            node.assumed = True
+            self._complete(node, None)
         elif isinstance(node, Close):
             try:
                 result = gather(node, self._run.settings.log)
@@ -69,19 +83,21 @@ class Progress:
         blockers = self.plan.hazards.blockers(task) if task.accesses else None
         if not blockers:
             insort(self.ready, task, key=by_position)
-        elif any(other.state is State.DEAD for other in blockers):
-            self._abandon(task)
+        elif dead := [other for other in blockers if other.state is State.DEAD]:
+            self._abandon(task, dead[0].blamed)
         else:
             self._blockers[task] = blockers
             for other in blockers:
                 other.blocked.append(task)
 
     def _open(self, group: Group) -> None:
+        group.assumed = bool(group.unknowns)
         if not group.ref.scatter:
-            self.plan.refresh(group, early=False)
-        elif group.length != len(group.members) or any(n.ghost for n in group.members.values()):
-            for node in self.plan.expand(group):
-                self._release(node)
+            self.plan.refresh(group, early=self._rehearsing)
+        elif group.length is not None:
+            if group.length != len(group.members) or any(n.ghost for n in group.members.values()):
+                for node in self.plan.expand(group):
+                    self._release(node)
         self._complete(group, None)
 
     def _skip(self, node: Node) -> bool:
@@ -95,11 +111,13 @@ class Progress:
         result = None
         if isinstance(node, Group):
             node.skipped = True
-        elif name and (earlier := group.members[name].end).result:
-            node.stand_in = earlier.stand_in or earlier
+        elif name:
+            earlier = group.members[name].end
+            node.stand_in, node.assumed = earlier.stand_in or earlier, earlier.assumed
+        if node.stand_in and node.stand_in.result:
             inputs = node.scope.inputs_model.model_construct(**_known(node))
-            result = passthrough_result(node.ref, earlier.result, inputs)
-        if isinstance(node, Task) and not node.ghost:
+            result = passthrough_result(node.ref, node.stand_in.result, inputs)
+        if isinstance(node, Task) and not node.ghost and not self._rehearsing:
             self._run.record({"type": "step-end", "step": node.name, "status": "skipped"})
             self._run.emit(events.StepFinished(self._run.id, node.name, "skipped"))
         self._complete(node, result)
@@ -132,13 +150,14 @@ class Progress:
         self.failures.append((node, outcome))
         if isinstance(outcome, StepResult):
             node.result = outcome
-        self._abandon(node)
+        self._abandon(node, node)
 
-    def _abandon(self, first: Node) -> None:
+    def _abandon(self, first: Node, blamed: Node | None) -> None:
         """What was to be written now won't be, so later users of those paths can't run either."""
         first.state = State.DEAD
         dead = [first]
         for node in dead:
+            node.blamed = blamed
             if isinstance(node, Task):
                 self.plan.hazards.enter(node, [a for a in node.accesses if a.path and a.writes()])
                 self._release(node)

@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,12 +17,15 @@ from shinobi.engine.interrupts import Interrupts
 from shinobi.exceptions import Terminated
 from shinobi.plan import Overrides, Task
 from shinobi.plugins import manager
-from shinobi.resources import Budget
+from shinobi.rerun.session import Session
+from shinobi.rerun.transaction import Transaction
+from shinobi.resources import Budget, format_size
 from shinobi.steps.dispatch import get_step_backend
-from shinobi.store import runs
-from shinobi.store.clock import next_tick
-from shinobi.store.journal import Journal, Record
+from shinobi.store import clock, runs
+from shinobi.store.journal import Journal, Record, StoreError
 from shinobi.store.owner import Owner
+
+_PROGRESS_SECONDS = 3.0
 
 
 class Run:
@@ -42,6 +45,8 @@ class Run:
         self._backends: dict[str, Any] = {}
         self._listeners = manager().hook.shinobi_event.get_hookimpls()
         self._complaints: set[str] = set()
+        # Listeners hear only of runs that start; dry runs and maintenance speak for themselves.
+        self._is_announced = False
         self._tick: int | None = None
 
     @cached_property
@@ -62,6 +67,7 @@ class Run:
         status: events.RunStatus = "failed"
         with watchdog.marking(), self.interrupts.listening():
             self.emit(events.RunStarted(self.id, target, self.settings, narrate))
+            self._is_announced = True
             self._open_journal(target)
             try:
                 yield
@@ -86,17 +92,36 @@ class Run:
             os.makedirs(os.path.join(self.workspace, runs.log_directory(self.id)))
             path = os.path.join(self.workspace, runs.journal_path(self.id))
             self.journal = Journal(path, header | {"owner": Owner.this_process()})
+            clock.calibrate(os.stat(path))
         except OSError as error:
             where = f"{self.workspace}/.shinobi"
             self.warn(f"this run keeps no record and no logs: {where}: {error.strerror}")
 
-    def record(self, record: Record) -> None:
-        """Add to the journal, if there is one. A full disk doesn't stop the run."""
+    def record(self, record: Record, *, durable: bool = False) -> None:
+        """Add to the journal, if there is one. A full disk stops only what must be `durable`."""
         try:
             if self.journal:
-                self.journal.append(record)
+                self.journal.append(record, durable=durable)
         except OSError as error:
+            if durable:
+                raise StoreError(
+                    f"can't write {self.journal and self.journal.path}: {error.strerror}"
+                ) from None
             self._complain("journal", f"the record of this run is incomplete: {error.strerror}")
+
+    def meter(self, work: str, size: int) -> Callable[[int], None]:
+        """Follows a long copy: says how far it is every few seconds, and stops it on a signal."""
+        done, due = 0, time.monotonic() + _PROGRESS_SECONDS
+
+        def advance(more: int) -> None:
+            nonlocal done, due
+            done += more
+            self.interrupts.check()
+            if (now := time.monotonic()) > due:
+                due = now + _PROGRESS_SECONDS
+                self.tell(f"{work}: {format_size(done)} of {format_size(size)}")
+
+        return advance
 
     def log_path(self, step: str) -> str | None:
         """Where that step's output is kept."""
@@ -107,7 +132,7 @@ class Run:
         if self._tick is None:
             self._tick = time.time_ns()
             with suppress(OSError):
-                self._tick = next_tick(self.journal.path) if self.journal else self._tick
+                self._tick = clock.next_tick(self.journal.path) if self.journal else self._tick
         return self._tick
 
     def emit(self, event: events.Event) -> None:
@@ -121,11 +146,17 @@ class Run:
 
     def warn(self, text: str) -> None:
         """Tell the user of something that may be wrong."""
-        self.emit(events.Notice(self.id, text, warning=True))
+        if self._is_announced:
+            self.emit(events.Notice(self.id, text, warning=True))
+        else:
+            say(f"warning: {text}")
 
     def tell(self, text: str) -> None:
         """Tell the user how the run is going."""
-        self.emit(events.Notice(self.id, text, warning=False))
+        if self._is_announced:
+            self.emit(events.Notice(self.id, text, warning=False))
+        else:
+            say(text)
 
     def _complain(self, about: str, text: str) -> None:
         if about not in self._complaints:
@@ -138,6 +169,7 @@ class Call(NamedTuple):
     """One call of a target: the outermost, or one that a step's function makes."""
 
     run: Run
+    session: Session
     #: For steps that name none.
     backend: str
     max_workers: int | None
@@ -145,6 +177,8 @@ class Call(NamedTuple):
     overrides: Overrides
     #: The tasks whose functions led to this call, outermost first.
     callers: tuple[Task, ...] = ()
+    #: The transaction of the last of those.
+    parent: Transaction | None = None
     #: What a caller has reserved, within which this call must stay.
     budget: Budget | None = None
 

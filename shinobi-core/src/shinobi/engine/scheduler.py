@@ -44,7 +44,9 @@ def _declared_workers(node: Node) -> int | None:
 class Scheduler:
     """Runs one plan. A worker that finishes a task takes the next itself, so none stands idle."""
 
-    def __init__(self, plan: Plan, call: Call, perform: Callable[[Task], StepResult]) -> None:
+    def __init__(
+        self, plan: Plan, call: Call, perform: Callable[[Task], StepResult | None]
+    ) -> None:
         self._call, self._perform = call, perform
         self._interrupts = call.run.interrupts
         nodes = list(plan.nodes())
@@ -67,12 +69,12 @@ class Scheduler:
         #: Tasks with a missing input, which an earlier task may yet make without saying so.
         self._hopeful: list[tuple[Position, Task]] = []
         self._crash: BaseException | None = None
-        self.progress = Progress(plan, call.run)
+        self.progress = Progress(plan, call.session)
 
     def run(self) -> None:
         """Return when nothing runs and nothing more can."""
         try:
-            while not self._interrupts.is_overdue():
+            while not self._interrupts.is_overdue(len(self._running)):
                 generation = self._budget.generation
                 with self._lock:
                     starts = self._admit()
@@ -110,7 +112,7 @@ class Scheduler:
                 if not self._running:
                     self._budget.release(_NOTHING)
 
-    def _attempt(self, task: Task) -> Outcome:
+    def _attempt(self, task: Task) -> Outcome | None:
         try:
             return self._perform(task)
         except BaseException as error:
@@ -118,13 +120,16 @@ class Scheduler:
                 self._interrupts.stop(signal.SIGINT)
             return error
 
-    def _retire(self, start: _Start, outcome: Outcome) -> None:
+    def _retire(self, start: _Start, outcome: Outcome | None) -> None:
         task, pool = start.task, start.pool
         self._running.remove(task)
         pool.free += 1
         if demand := task.resources:
             self._budget.release(demand, backfilled=start.backfilled)
-        self.progress.finish(task, outcome)
+        if outcome is None:
+            self.progress.leave_out(task)
+        else:
+            self.progress.finish(task, outcome)
         self._unpark(pool)
 
     def _unpark(self, pool: _Pool) -> None:

@@ -2,7 +2,8 @@
 
 from shinobi.plan.access import Access, Mode
 from shinobi.plan.building import Plan
-from shinobi.plan.nodes import Close, Group, Node, State, Task
+from shinobi.plan.nodes import Close, Group, Node, State
 from shinobi.plan.overrides import Overrides
+from shinobi.plan.tasks import Task
 
 __all__ = ["Access", "Close", "Group", "Mode", "Node", "Overrides", "Plan", "State", "Task"]

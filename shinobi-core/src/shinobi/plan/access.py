@@ -1,10 +1,10 @@
 """Which paths a task reads, changes and creates."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shinobi.schema.annotations import path_fields
 from shinobi.schema.decorators import PyFunction
@@ -12,6 +12,9 @@ from shinobi.schema.params import NO_META, Mutability
 from shinobi.schema.paths import mutated_path_fields, readonly_path_fields
 from shinobi.schema.scope import Scope
 from shinobi.schema.templates import Unknown, leaves
+
+if TYPE_CHECKING:
+    from shinobi.schema.families import Candidate
 
 
 class Mode(Enum):
@@ -22,6 +25,8 @@ class Mode(Enum):
     USE = "use"
     CHANGE = "change"
     CREATE = "create"
+    #: An input directory that also receives the task's products. It orders nothing.
+    PLACE = "place"
 
     __hash__ = object.__hash__
 
@@ -41,10 +46,14 @@ class Access(NamedTuple):
     needed: bool = False
     #: False if this is only one of the paths that the field may turn out to hold.
     certain: bool = True
+    #: True if the tool finds the path by itself, and it is never to be moved out of the way.
+    kept: bool = False
 
     def writes(self) -> bool:
         """Whether other users of the path must keep away."""
-        return self.mode is not Mode.READ and (self.mode is not Mode.USE or is_table(self.path))
+        if self.mode is Mode.USE:
+            return is_table(self.path)
+        return self.mode in (Mode.CHANGE, Mode.CREATE)
 
 
 def is_table(path: str) -> bool:
@@ -94,8 +103,10 @@ class Roles:
         mode = Mode.CHANGE if name in self._mutated or meta.writable else Mode.USE
         return mode, needed and self._checked
 
-    def accesses(self, inputs: Mapping[str, Any], declared: Mapping[str, Any]) -> list[Access]:
-        """The accesses of a task with these inputs and declared outputs."""
+    def accesses(
+        self, inputs: Mapping[str, Any], declared: Mapping[str, Any], members: Sequence[Access] = ()
+    ) -> list[Access]:
+        """Those of a task with these inputs, declared outputs and `members` of families."""
         roles = self._inputs
         if dynamic := inputs.keys() - self._scope.inputs_model.__pydantic_fields__.keys():
             roles = roles | {name: self._role(name) for name in inputs if name in dynamic}
@@ -105,6 +116,14 @@ class Roles:
             if name in self._inputs or any(isinstance(v, PurePath) for v in leaves(inputs[name]))
             for access in _accesses(name, inputs.get(name), mode, needed, name in self.outputs)
         ]
+        # A table is a dataset, even where the cab takes its name as mere text.
+        texts = (
+            (n, v) for n, v in inputs.items() if n not in self._inputs and isinstance(v, str | list)
+        )
+        for name, text in ((name, leaf) for name, value in texts for leaf in leaves(value)):
+            if isinstance(text, str) and text and os.path.exists(f"{text}/table.dat"):
+                given += _accesses(name, text, self._role(name)[0], False, True)
+        given += (member for member in members if member.kept)
         fields = self._scope.outputs_model.__pydantic_fields__
         products = [
             access
@@ -113,6 +132,7 @@ class Roles:
             for access in _accesses(name, declared.get(name), Mode.CREATE, False, True)
             if access.path != ANYWHERE
         ]
+        products += (member for member in members if not member.kept)
         return _reconcile(given, products) if products else given
 
 
@@ -125,7 +145,9 @@ def _accesses(field: str, value: Any, mode: Mode, needed: bool, text: bool) -> I
     for leaf in leaves(value):
         if isinstance(leaf, PurePath) or (text and isinstance(leaf, str) and "://" not in leaf):
             yield Access(os.path.realpath(leaf), mode, field, str(leaf), needed)
-        elif type(leaf) is Unknown:
+        elif hasattr(type(leaf), "held_paths"):
+            yield from _accesses(field, leaf.held_paths(), mode, needed, text)
+        elif isinstance(leaf, Unknown):
             for access in _accesses(field, leaf.candidates, mode, False, True):
                 yield access._replace(certain=False)
             if not leaf.candidates:
@@ -145,5 +167,31 @@ def _reconcile(given: list[Access], products: list[Access]) -> list[Access]:
             or is_table(access.path)
         ):
             settled.append(access)
-        # Anything else is a directory that merely receives products.
+        elif access.mode in (Mode.USE, Mode.READ) and not contains(access.path, os.getcwd()):
+            settled.append(access._replace(mode=Mode.PLACE, needed=False))
     return settled + list(made.values())
+
+
+def member_accesses(
+    scope: Scope, inputs: Mapping[str, Any], families: Mapping[str, "list[Candidate] | None"]
+) -> list[Access]:
+    """Those of the members of a step's families, and of what it reads by derived names."""
+    from shinobi.schema.families import candidates
+
+    found = []
+    for field, members in families.items():
+        for member in members or ():
+            kept = member.rule.accept_existing
+            paths = (
+                [path for path, _ in member.present() if kept] if member.regex else [member.path]
+            )
+            mode = Mode.CHANGE if kept else Mode.CREATE
+            found += [Access(os.path.realpath(p), mode, field, p, kept=kept) for p in paths]
+    for field, read in scope.derived_reads.items():
+        for member in candidates(read.family, inputs) or ():
+            needed = member.rule.required and not member.regex
+            for path in [path for path, _ in member.present()] if member.regex else [member.path]:
+                found.append(
+                    Access(os.path.realpath(path), Mode.READ, field, path, needed, kept=True)
+                )
+    return found

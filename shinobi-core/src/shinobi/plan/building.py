@@ -14,8 +14,9 @@ from shinobi.exceptions import (
 )
 from shinobi.graph import RecipeGraph, build_graph
 from shinobi.plan.hazards import Hazards, Products
-from shinobi.plan.nodes import Group, Node, Position, State, Task, Traits
+from shinobi.plan.nodes import Group, Node, Position, State
 from shinobi.plan.overrides import Overrides
+from shinobi.plan.tasks import Task, Traits
 from shinobi.schema.recipe import Recipe
 from shinobi.schema.scope import Cab, Scope
 from shinobi.schema.stepref import StepRef

@@ -8,7 +8,8 @@ from operator import attrgetter
 
 from shinobi.exceptions import RecipeGraphError
 from shinobi.plan.access import ANYWHERE, Access, Mode, is_table
-from shinobi.plan.nodes import Node, State, Task
+from shinobi.plan.nodes import Node, State
+from shinobi.plan.tasks import Task
 
 by_position = attrgetter("position")
 _Users = dict[Mode, list[Task]]
@@ -24,7 +25,9 @@ class Hazards:
 
     def enter(self, task: Task, accesses: Iterable[Access]) -> None:
         """Record these accesses of `task`, in place of any before."""
-        keys = {(access.path, access.mode) for access in accesses}
+        keys: set[tuple[str, Mode]] = {
+            (access.path, access.mode) for access in accesses if access.mode is not Mode.PLACE
+        }
         before = self._entered.pop(task, set())
         if keys:
             self._entered[task] = keys
@@ -45,7 +48,7 @@ class Hazards:
         """The nearest earlier tasks that `task` must wait for, because one of the two writes."""
         found: set[Task] = set()
         for access in task.accesses:
-            if access.path == ANYWHERE:
+            if access.path == ANYWHERE or access.mode is Mode.PLACE:
                 continue
             for path in self._overlapping(access.path):
                 found.update(_conflicts(self._users[path], path, access, task))
@@ -104,7 +107,7 @@ class Products:
                 self._seen.add((task, access.path))
 
     def _creates(self, access: Access) -> bool:
-        if access.mode is Mode.CHANGE and not access.needed:
+        if access.mode is Mode.CHANGE and not access.needed and not access.kept:
             # An echoed input that isn't there, and that no step is declared to make.
             made = any(
                 other.path == access.path and other.mode is Mode.CREATE

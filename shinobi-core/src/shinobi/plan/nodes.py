@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from shinobi.exceptions import ParameterError
-from shinobi.flavours import flavour_of
-from shinobi.plan.access import Access, Roles
 from shinobi.resources import Resources
 from shinobi.results import StepResult
 from shinobi.schema.decorators import PyFunction
@@ -18,11 +16,8 @@ from shinobi.schema.stepref import StepRef
 from shinobi.schema.templates import Unknown, is_known, leaves, render
 from shinobi.schema.validation import Inputs, validate_inputs
 from shinobi.schema.wiring import InputRef, OutputRef, substitute
-from shinobi.wranglers import compile_rules, wrangled_outputs
 
 Position = tuple[float, ...]
-#: Outputs of these names get what the command gave, unless something else supplies them.
-RUN_FIELDS = ("returncode", "stdout", "stderr")
 _ATOMS = (str, int, float, Path, type(None))
 _NO_INPUTS = Inputs(None, {})
 
@@ -62,6 +57,32 @@ class Node:
         self.result: StepResult | None = None
         #: The step of an earlier round that answers for this one, if it was skipped.
         self.stand_in: Node | None = None
+        #: For the root of a call that a step's function makes, that step.
+        self.caller: Node | None = None
+        #: Its cache key, once it has run or been reused.
+        self.key: str | None = None
+        #: True in a rehearsal, if it would run: it counts as done, with its values still unknown.
+        self.assumed = False
+        #: If it is dead, the node whose failure is the cause.
+        self.blamed: Node | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether its outputs are final."""
+        return self.state is State.DONE and not self.assumed
+
+    @property
+    def kind(self) -> str:
+        """As in its result."""
+        if isinstance(self.scope, Cab | Recipe) and not isinstance(self.ref.func, PyFunction):
+            return "cab" if isinstance(self.scope, Cab) else "recipe"
+        return "pyfunc"
+
+    @property
+    def opts_out(self) -> bool:
+        """Whether it, or else the nearest recipe that says, has `cache=False`."""
+        outer = self.group or self.caller
+        return bool(outer and outer.opts_out) if self.scope.cache is None else not self.scope.cache
 
     @property
     def end(self) -> "Node":
@@ -115,72 +136,20 @@ def _same(values: dict[str, Any], before: dict[str, Any]) -> bool:
     )
 
 
+def _selected(value: Any, ref: OutputRef) -> Any:
+    """The member of a family that `ref` asks for; of each family, if a scatter gave several."""
+    if ref.selection is None:
+        return value
+    if isinstance(value, list):
+        return [_selected(each, ref) for each in value]
+    if not hasattr(value, "select"):
+        raise ValueError(f"{ref.step}.{ref.field} is not a product family")
+    member = value.select(**ref.selection)
+    return getattr(member, "path", member)
+
+
 def _count_unknowns(values: dict[str, Any]) -> int:
-    return 0 if is_known(values) else sum(type(leaf) is Unknown for leaf in leaves(values))
-
-
-class Traits:
-    """What all the tasks of one scope have in common."""
-
-    def __init__(self, ref: StepRef) -> None:
-        scope = ref.step
-        self.cab = scope if isinstance(scope, Cab) and ref.func is None else None
-        self.flavour = flavour_of(scope) if isinstance(scope, Cab) else None
-        self.rules = compile_rules(self.flavour.wranglers()) if self.flavour else []
-        self.roles = Roles(scope, ref.func)
-        #: Whether a function is in charge of the scope, and makes the calls itself.
-        self.driven = ref.func is not None and not isinstance(ref.func, PyFunction)
-        outputs = scope.outputs_model.model_fields
-        wrangled = wrangled_outputs(self.rules, scope)
-        #: The outputs that only running can tell.
-        self.late = set(outputs) if ref.func else {*wrangled, *RUN_FIELDS}.intersection(outputs)
-
-
-class Task(Node):
-    """One command, or one call of a function."""
-
-    traits: Traits
-    argv: list[str]
-
-    def __init__(self, name: str, position: Position, ref: StepRef, group: "Group | None") -> None:
-        super().__init__(name, position, ref, group)
-        self.declared: dict[str, Any] = {}
-        self.accesses: list[Access] = []
-        #: For a function in charge of a recipe, those of the recipe's steps.
-        self.inner_accesses: list[Access] = []
-        #: Later tasks that wait for a path of this one.
-        self.blocked: list[Task] = []
-
-    def forecast(self, early: bool) -> bool:
-        if not super().forecast(early):
-            return False
-        inputs = self.inputs
-        try:
-            self._derive(inputs.values)
-        except BaseException:
-            # So that the problem comes up again next time.
-            self.inputs = inputs._replace(model=None)
-            raise
-        return True
-
-    def locate(self) -> None:
-        """Find the paths again: an earlier step may have made one of them a link."""
-        accesses = self.traits.roles.accesses(self.inputs.values, self.declared)
-        self.accesses = accesses + self.inner_accesses
-
-    def _derive(self, values: dict[str, Any]) -> None:
-        scope, traits = self.scope, self.traits
-        fields = scope.outputs_model.__pydantic_fields__
-        self.declared = {name: declared_output(scope, name, values) for name in fields}
-        for name in traits.roles.outputs:
-            if type(value := self.declared[name]) is str and "://" not in value:
-                self.declared[name] = Path(value)
-        if scope.resolver:
-            self.declared |= scope.resolver.dynamic_outputs(values)
-        self.outputs = self.declared | {n: Unknown(f"<{self.name}.{n}>") for n in traits.late}
-        self.locate()
-        if traits.cab and traits.flavour:
-            self.argv = traits.flavour.argv(values)
+    return 0 if is_known(values) else sum(isinstance(leaf, Unknown) for leaf in leaves(values))
 
 
 class Group(Node):
@@ -208,7 +177,7 @@ class Group(Node):
         for name in self.ref.scatter.fields:
             if isinstance(value := given.get(name), list | tuple):
                 lengths[name] = len(value)
-            elif type(value) is not Unknown:
+            elif not isinstance(value, Unknown):
                 raise ParameterError(
                     f"to scatter over {name}, it must be a list, not {value!r:.80}"
                 )
@@ -224,7 +193,7 @@ class Group(Node):
         given = dict(self.inputs.values)
         for name in self.ref.scatter.fields if self.ref.scatter else ():
             items = given[name]
-            known = index is not None and type(items) is not Unknown and index < len(items)
+            known = index is not None and not isinstance(items, Unknown) and index < len(items)
             given[name] = items[index] if known else Unknown(f"<each {name}>")
         return given
 
@@ -235,32 +204,32 @@ class Group(Node):
             if isinstance(ref, InputRef):
                 return self.inputs.values.get(ref.field)
             node = self.members[ref.step].end
-            if node.ref.loop is None or node.state is State.DONE:
-                return node.output(ref.field)
-            return self._from_any_round(node, ref.field, user)
+            if node.ref.loop is None or node.is_settled:
+                return _selected(node.output(ref.field), ref)
+            return self._from_any_round(node, ref, user)
 
         try:
             return substitute(source, value_of, render)
         except ValueError as error:
             raise ParameterError(str(error)) from None
 
-    def _from_any_round(self, last: Node, field: str, user: StepRef | None) -> Any:
+    def _from_any_round(self, last: Node, ref: OutputRef, user: StepRef | None) -> Any:
         """Seen from outside its loop, a step's value may be that of any earlier round."""
         shared = {level.loop for level in user.loops()} if user else set()
         rounds = [last]
         seen = {last}
         for node in rounds:
-            for level in node.ref.loops() if node.state is not State.DONE else ():
+            for level in node.ref.loops() if not node.is_settled else ():
                 if level.prev_step and level.loop not in shared:
                     if (earlier := self.members[level.prev_step].end) not in seen:
                         seen.add(earlier)
                         rounds.append(earlier)
-        first, *others = values = tuple(node.output(field) for node in rounds)
+        first, *others = values = tuple(_selected(node.output(ref.field), ref) for node in rounds)
         if all(
             each is first or (isinstance(each, str | Path) and each == first) for each in others
         ):
             return first
-        return Unknown(f"<{last.name}.{field}>", values)
+        return Unknown(f"<{last.name}.{ref.field}>", values)
 
     def descendants(self) -> Iterator[Node]:
         """Every node between this one and its `close`, in order."""

@@ -28,21 +28,21 @@ class Overrides:
     """The values to set, by "STEP.PARAMETER". Where two apply, the later wins."""
 
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:
-        self._values = dict(values or {})
+        self.values = dict(values or {})
         self._used: set[str] = set()
         self._near: dict[str, tuple[Node, str]] = {}
         self._steps: list[str] = []
 
     def apply(self, node: Node) -> None:
         """Give `node` the values that are meant for it."""
-        if not self._values:
+        if not self.values:
             return
         self._steps.append(node.name)
         # A slice has the wiring of its scatter, which keeps the lists that it fans out.
         is_slice = node.group is not None and node.group.ref.scatter is not None
         ref = node.group.ref if node.group and is_slice else node.ref
         fanned = ref.scatter.fields if ref.scatter else ()
-        for key, value in self._values.items():
+        for key, value in self.values.items():
             field = self._field(key, node)
             if field is None or (ref.scatter and (field in fanned) == is_slice):
                 continue
@@ -70,7 +70,7 @@ class Overrides:
 
     def refuse_unused(self) -> None:
         """Raise ParameterError if one of the values is for no step."""
-        for key in [key for key in self._values if key not in self._used]:
+        for key in [key for key in self.values if key not in self._used]:
             if key in self._near:
                 node, parameter = self._near[key]
                 names = node.scope.input_names(parameter)

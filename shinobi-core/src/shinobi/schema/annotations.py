@@ -38,7 +38,9 @@ def is_path(annotation: Any) -> bool:
 def holds_paths(annotation: Any) -> bool:
     """Whether a value of this type may be a path, or a collection of them."""
     return any(
-        is_path(each) or any(map(holds_paths, item_types(each) or ()))
+        is_path(each)
+        or hasattr(each, "held_paths")
+        or any(map(holds_paths, item_types(each) or ()))
         for each in alternatives(annotation)
     )
 

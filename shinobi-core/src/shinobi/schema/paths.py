@@ -1,5 +1,6 @@
 """What a scope's declarations say about the paths that it reads, changes and makes."""
 
+import glob
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -93,6 +94,19 @@ def declared_output_paths(
         paths = (leaf for leaf in leaves(value) if isinstance(leaf, str | Path))
         found += [(Path(workspace or "", path), f"output {name!r}") for path in paths]
     return found
+
+
+def filled_globs(scope: Scope, prepared: Mapping[str, Any]) -> list[str]:
+    """The `harvest` patterns for these inputs. A bracket or star in a value is plain text."""
+    values = dict(prepared)
+    for name, value in prepared.items():
+        if isinstance(value, str | Path):
+            values[name] = type(value)(glob.escape(str(value)))
+    try:
+        filled = [_fill(scope, pattern, values) for pattern in scope.harvest]
+    except ValueError as error:
+        raise ParameterError(f"harvest: {error}") from None
+    return [pattern for pattern in filled if isinstance(pattern, str)]
 
 
 def declared_output_dirs(

@@ -177,7 +177,7 @@ def _first_match(patterns: list[ParamPattern], name: str) -> ParamMeta | None:
 
 CALL_OPTIONS = frozenset(
     {"backend", "cache", "cache_dir", "config", "keep_going", "max_workers", "overrides"}
-    | {"provenance", "sandbox"}
+    | {"provenance", "sandbox", "resume", "restart", "adopt", "from_step", "until", "only", "force"}
 )
 
 
@@ -186,6 +186,7 @@ def call(target: Any, scope: Scope, arguments: dict[str, Any]) -> "StepResult":
     options = {
         name: arguments.pop(name)
         for name in CALL_OPTIONS.intersection(arguments).difference(scope.inputs_model.model_fields)
+        if not scope.match_pattern(name)
     }
     # The schema's one way up to the engine, which is imported only now.
     return shinobi.run(target, arguments, **options)

@@ -25,6 +25,10 @@ class Unknown:
     def __repr__(self) -> str:
         return self.text
 
+    def select(self, **coordinates: int | str) -> "Unknown":
+        """One member, if this turns out to be a product family."""
+        return self
+
 
 def leaves(value: Any) -> Iterator[Any]:
     """`value` itself or, in order, all that its nested collections hold."""
@@ -37,11 +41,20 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
+def paths_in(value: Any) -> Iterator[PurePath]:
+    """The paths that `value` holds, those of product families and bundles among them."""
+    for leaf in leaves(value):
+        if isinstance(leaf, PurePath):
+            yield leaf
+        elif hasattr(type(leaf), "held_paths"):
+            yield from leaf.held_paths()
+
+
 def is_known(value: Any) -> bool:
     """Whether no part of `value` is `Unknown`."""
     if isinstance(value, (*COLLECTIONS, dict)):
-        return not any(type(leaf) is Unknown for leaf in leaves(value))
-    return type(value) is not Unknown
+        return not any(isinstance(leaf, Unknown) for leaf in leaves(value))
+    return not isinstance(value, Unknown)
 
 
 def path_text(path: PurePath) -> str:

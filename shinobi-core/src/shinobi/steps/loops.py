@@ -20,7 +20,7 @@ def has_converged(sentinel: Any) -> bool:
 
 
 def _sentinel(level: LoopIteration | None, results: Mapping[str, StepResult]) -> Any:
-    if level is None or level.sentinel_step is None:
+    if level is None or level.sentinel_step is None or level.sentinel_step not in results:
         return None
     return getattr(results[level.sentinel_step].outputs, level.sentinel_field, None)
 

@@ -45,12 +45,14 @@ class Journal:
         self._torn = False
         self.append({"format": FORMAT, **header})
 
-    def append(self, record: Record) -> None:
-        """Add one record, with one write."""
+    def append(self, record: Record, *, durable: bool = False) -> None:
+        """Add one record, with one write. A `durable` one is on disk when this returns."""
         line = b"\n" * self._torn + line_of(record)
         self._torn = os.write(self._file, line) < len(line)
         if self._torn:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if durable:
+            os.fsync(self._file)
 
     def close(self) -> None:
         """Stop writing."""

@@ -40,6 +40,10 @@ class Owner(NamedTuple):
         """Ourselves."""
         return cls(*_machine(), os.getpid(), _start_time(os.getpid()))
 
+    def is_visible(self) -> bool:
+        """Whether this process could see it, were it running."""
+        return self[:3] == _machine()
+
     def is_dead(self) -> bool:
         """True only on proof. A process that we can't see counts as alive."""
         host, boot, namespace = _machine()

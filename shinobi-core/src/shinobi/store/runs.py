@@ -14,6 +14,7 @@ from shinobi.store.owner import Owner
 _JOURNALS = f"{STORE}/journal"
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.\[\]#+-]|^\.")
 _MAX_NAME = 200
+RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
 
 
 def new_run_id() -> str:
@@ -33,12 +34,15 @@ def log_directory(run: str) -> str:
     return f"{STORE}/logs/{run}"
 
 
+def file_name(name: str) -> str:
+    """A safe name for a file, different for each `name`."""
+    safe = _UNSAFE.sub("_", name)[:_MAX_NAME]
+    return safe if safe == name else f"{safe}~{zlib.crc32(name.encode(errors='replace')):08x}"
+
+
 def log_path(run: str, step: str) -> str:
-    """Relative to the workspace. Any name gives a file of its own in the run's directory."""
-    name = _UNSAFE.sub("_", step)[:_MAX_NAME]
-    if name != step:
-        name += f"~{zlib.crc32(step.encode(errors='replace')):08x}"
-    return f"{log_directory(run)}/{name}.log"
+    """Relative to the workspace."""
+    return f"{log_directory(run)}/{file_name(step)}.log"
 
 
 class StepRecord(NamedTuple):

@@ -1,0 +1,95 @@
+"""From a cab's command to its result: the sandbox, wrangled values and product families."""
+
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from shinobi.engine.attempt import Attempt
+from shinobi.engine.commands import describe_exit, run_command
+from shinobi.plan import Task
+from shinobi.plan.tasks import RUN_FIELDS
+from shinobi.rerun.transaction import Transaction
+from shinobi.results import BackendRun, StepResult
+from shinobi.schema.scope import Cab
+from shinobi.schema.validation import validate_outputs
+
+if TYPE_CHECKING:
+    from shinobi.rerun.sandbox import Sandbox
+
+
+def run_cab(attempt: Attempt, transaction: Transaction, cab: Cab, inputs: BaseModel) -> StepResult:
+    """Run the command. A failure's report has only its first line yet."""
+    task, findings = attempt.task, attempt.findings
+    sandbox = _sandbox(attempt, transaction)
+    argv = sandbox.prepare() if sandbox else task.argv
+    outcome = run_command(attempt, cab, argv, sandbox.path if sandbox else None)
+    values = _plain_outputs(task, outcome) | findings.outputs()
+    returncode = outcome.returncode or int(findings.problem is not None)
+    if returncode:
+        why = describe_exit(outcome) or findings.problem
+        code = f" (returncode {outcome.returncode})" if outcome.returncode else ""
+        report, outputs = (
+            code + (f": {why}" if why else ""),
+            cab.outputs_model.model_construct(**values),
+        )
+    else:
+        if sandbox:
+            sandbox.harvest(values)
+        values |= family_outputs(task, transaction)
+        if cab.resolver:
+            values = cab.resolver.finish(cab, task.inputs.values, values)
+        report, outputs = None, validate_outputs(cab, values)
+    return StepResult(
+        cab.name,
+        returncode,
+        outputs,
+        inputs,
+        outcome.stdout,
+        outcome.stderr,
+        backend=attempt.call.backend_name(task),
+        image=cab.image,
+        image_digest=outcome.image_digest,
+        containerized=outcome.containerized,
+        venv=outcome.venv,
+        venv_digest=outcome.venv_digest,
+        sandboxed=sandbox is not None,
+        sandbox_path=sandbox.path if sandbox and returncode else None,
+        resources=task.resources,
+        failure_report=report and f"{attempt.headline()}{report}",
+    )
+
+
+def _sandbox(attempt: Attempt, transaction: Transaction) -> "Sandbox | None":
+    if transaction.session.option(attempt.task, "sandbox"):
+        from shinobi.rerun.sandbox import Sandbox
+
+        attempt.sandbox = Sandbox(transaction)
+    return attempt.sandbox
+
+
+def _plain_outputs(task: Task, outcome: BackendRun) -> dict[str, Any]:
+    values, inputs = dict(task.declared), task.inputs.values
+    for name in task.traits.late.intersection(RUN_FIELDS):
+        if inputs.get(name) is None:
+            values[name] = getattr(outcome, name)
+    if task.traits.cab and task.traits.cab.output_patterns:
+        values |= {n: v for n, v in inputs.items() if n not in values and task.scope.provides(n)}
+    return values
+
+
+def family_outputs(task: Task, transaction: Transaction) -> dict[str, Any]:
+    """Each family, with the members that this run of the step made, or accepts as they are."""
+    if not task.families:
+        return {}
+    from shinobi.schema.families import build_family
+
+    values = {}
+    for field, members in task.families.items():
+        found = [
+            (member, path, coordinates)
+            for member in members or ()
+            for path, coordinates in member.present()
+            if member.rule.accept_existing or transaction.products.is_fresh(path)
+        ]
+        values[field] = build_family(task.scope, field, found, members or [])
+    return values

@@ -1,0 +1,279 @@
+"""One dataset as one run sees it: the version that a fresh run would have by now."""
+
+import os
+import threading
+import time
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from shinobi.exceptions import RerunError
+from shinobi.store import eviction
+from shinobi.store.dataset import EDITED, FOUND, Dataset, History, Version
+from shinobi.store.fingerprints import Tree, digest, size_of
+
+if TYPE_CHECKING:
+    from shinobi.rerun.session import Session
+
+
+class ConflictError(RerunError):
+    """The run can't have the version that it needs, unless it adopts the data as it is."""
+
+    path = ""
+
+
+class Chain:
+    """A reused step only moves the `cursor`. The disk follows when a step runs, and at the end."""
+
+    def __init__(self, dataset: Dataset, session: "Session", *, afresh: bool) -> None:
+        self.dataset, self._session = dataset, session
+        workspace = os.path.relpath(session.run.workspace, os.path.dirname(dataset.path))
+        #: The same name in another workspace is another recipe.
+        self.recipe = f"{session.target}@{workspace}"
+        #: None in a rehearsal, once a step that would run has been in the data.
+        self.cursor: str | None = dataset.head
+        #: Where a new history begins, until that has been recorded.
+        self._start: str | None = dataset.head
+        #: Why the data on disk may not be rewound, and whether that also spoils reuse.
+        self.obstacle: str | None = None
+        self.spoilt = False
+        #: The reused steps that moved the cursor, each with the version that it began at.
+        self.movers: list[tuple[str, str | None]] = []
+        self.used = False
+        self._adopted = afresh
+        self._lock = threading.Lock()
+        self._protected = set(dataset.snapshots.saved) if dataset.ledger.writable else set()
+        if not afresh:
+            self._take_up()
+
+    @property
+    def history(self) -> History | None:
+        """What this recipe has done to the dataset."""
+        return self.dataset.histories().get(self.recipe)
+
+    def _take_up(self) -> None:
+        dataset, history = self.dataset, self.history
+        if why := dataset.state.get("damaged"):
+            self.obstacle, self.spoilt = f"{dataset.shown} is damaged: {why}", True
+        elif history is None or not (self.is_ours(dataset.head) or history.tip != history.base):
+            self._begin_on_others_work()
+        elif self.is_ours(dataset.head) and not history.broken:
+            self._go_on(history)
+        else:
+            self._find_others_on_top(history)
+
+    def is_ours(self, version: str) -> bool:
+        """Whether `version` is part of this recipe's history."""
+        history, row = self.history, self.dataset.version(version)
+        return bool(history and row and row.owners.get(self.recipe) == history.epoch)
+
+    def _begin_on_others_work(self) -> None:
+        dataset = self.dataset
+        for recipe, history in dataset.histories().items():
+            name, _, workspace = recipe.rpartition("@")
+            if history.tip == dataset.head != history.base and not history.finished:
+                where = os.path.normpath(os.path.join(os.path.dirname(dataset.path), workspace))
+                problem = f"an unfinished run of {name!r} in {where} has changed {dataset.shown}"
+                if name == self._session.target:
+                    self.obstacle, self.spoilt = f"{problem}; it can be resumed there", True
+                else:
+                    self._session.warn(f"{problem}; this run takes it as it is")
+
+    def _go_on(self, history: History) -> None:
+        dataset = self.dataset
+        if self._session.rewinds:
+            self.cursor, self._start = history.base, None
+        elif dataset.head != history.base:
+            if not history.finished or dataset.head != history.tip:
+                self._session.refuse(
+                    RerunError(
+                        f"the last run of {self._session.target!r} didn't finish, and has changed"
+                        f" {dataset.shown}. Use --resume to go on from there, or --restart to put"
+                        " it back as it was and run every step"
+                    )
+                )
+            else:
+                self._say_as_it_is()
+
+    def _find_others_on_top(self, history: History) -> None:
+        dataset = self.dataset
+        is_edit = history.broken or dataset.state.get("edits", 0) > history.edits
+        if history.finished and not self._session.rewinds:
+            return self._say_as_it_is()
+        other = (dataset.version(dataset.head) or Version("", "", 0, 0, {})).recipe
+        by = "outside shinobi" if is_edit else f"by the recipe {other.rpartition('@')[0]!r}"
+        self.obstacle = f"{dataset.shown} changed {by} since this recipe last changed it"
+        self.spoilt = is_edit or not history.finished
+        self.cursor, self._start = history.base, None
+        return None
+
+    def _say_as_it_is(self) -> None:
+        self._session.warn(
+            f"an earlier run of {self._session.target!r} has changed {self.dataset.shown}, and the"
+            " steps act on it as it is now. With --cache, re-runs start from the same data"
+        )
+
+    def adopt(self) -> None:
+        """Begin a new history at the data as it is."""
+        self.cursor = self._start = self.dataset.head
+        self.obstacle, self.spoilt, self._adopted = None, False, True
+
+    def has(self, version: str) -> bool:
+        """Whether `version` is on disk, or is one that this recipe's later steps built on."""
+        is_ours = self._start is None and not self.spoilt and self.is_ours(version)
+        return is_ours or (version == self.dataset.head and not self.dataset.state.get("damaged"))
+
+    def skip_to(self, version: str, step: str, *, created: bool) -> None:
+        """A reused step has left `version`."""
+        self.movers.append((step, None if created else self.cursor))
+        self.cursor = version
+        if created and version == self.dataset.head:
+            self.obstacle, self.spoilt = None, False
+
+    def why_changed(self) -> str:
+        """For a step that last saw another version."""
+        dataset = self.dataset
+        row = dataset.version(self.cursor or "")
+        if self.spoilt and self.obstacle:
+            return self.obstacle.removesuffix(" since this recipe last changed it")
+        if row and row.step in (EDITED, FOUND) and not self.movers:
+            is_new = row.step == FOUND and self._session.holdings.news[dataset.path]
+            return f"{dataset.shown} {'is a new dataset' if is_new else 'changed outside shinobi'}"
+        if row and row.recipe not in ("", self.recipe):
+            return f"the recipe {row.recipe.rpartition('@')[0]!r} changed {dataset.shown}"
+        return f"an earlier step changes {dataset.shown}"
+
+    def check(self) -> None:
+        """Raise ConflictError unless the cursor's version can be put on disk."""
+        dataset = self.dataset
+        if self.obstacle and (self.spoilt or self.cursor != dataset.head):
+            problem = self.obstacle
+        elif self.cursor and not dataset.can_reach(self.cursor):
+            problem = (
+                f"this run needs {dataset.shown} as it was earlier, and there is no snapshot of"
+                " that (they are kept after a run only with --cache)"
+            )
+        else:
+            return
+        error = ConflictError(
+            f"{problem}. Nothing was undone. Use --adopt to start from the data as it is, or go"
+            f" back with: ninja restore {dataset.shown} --to STEP (see ninja history)"
+        )
+        error.path = dataset.path
+        raise error
+
+    def is_settled(self) -> bool:
+        """Whether the run may end with the disk as it is."""
+        history = self.history
+        if self.obstacle and not self.spoilt and history and self.cursor == history.tip:
+            return True
+        return not self.used or self.cursor in (None, self.dataset.head)
+
+    def provide(self) -> None:
+        """Put the cursor's version on disk."""
+        with self._lock:
+            dataset, was_there = self.dataset, self.cursor == self.dataset.head
+            if dataset.sync():
+                self._note_edit_during_run(was_there)
+            self.check()
+            if self.cursor and self.cursor != dataset.head:
+                if not dataset.save(self._session.keep):
+                    self._session.approved.clear()
+                self._session.run.tell(f"putting {dataset.shown} back to {self._name(self.cursor)}")
+                dataset.go_to(self.cursor, **self._own(self.cursor))
+
+    def _name(self, version: str) -> str:
+        row = self.dataset.version(version)
+        return f"what step {row.step!r} left" if row and row.recipe else "what it was at the start"
+
+    def _note_edit_during_run(self, was_there: bool) -> None:
+        dataset, history = self.dataset, self.history
+        problem = f"{dataset.shown} changed during the run, and not by a step that declares it"
+        if not was_there:
+            self.obstacle, self.spoilt = problem, True
+            return
+        self._session.run.warn(f"{problem}; the run goes on with it as it is")
+        self.cursor = dataset.head
+        if self._start is None and history:
+            dataset.update(histories={self.recipe: history._replace(broken=True)})
+        else:
+            self._start = dataset.head
+
+    def begin_write(self, step: str, columns: Collection[str] | None) -> None:
+        """Save the data, and record that `step` is about to change it."""
+        dataset = self.dataset
+        if not dataset.save(self._session.keep, columns):
+            mode = self._session.run.settings.cache.snapshots.mode
+            why = (
+                "snapshots are off" if mode == "off" else f"no room for one in {dataset.directory}"
+            )
+            why = why if dataset.ledger.writable else "nothing can be written beside it"
+            self._session.run.warn(
+                f"step {step!r} runs with no snapshot of {dataset.shown} ({why}); if it fails, its"
+                " changes can't be undone"
+            )
+        dataset.begin(step, dataset.head)
+
+    def end_write(self, step: str) -> None:
+        """The step has succeeded. If it changed nothing, there is no new version."""
+        dataset, tree = self.dataset, self.dataset.written()
+        is_new = digest(tree) != dataset.head
+        dataset.move(tree, step, **(self._own(digest(tree), step, tree) if is_new else {}))
+        self.cursor = dataset.head
+        limit = eviction.size_limit(dataset, self._session.run.settings.cache.snapshots)
+        if dataset.ledger.writable and dataset.snapshots.size() > limit:
+            needed = {*self._protected, *eviction.reasons_to_keep(dataset, self.recipe)}
+            eviction.shrink(dataset, limit, needed | {h.base for h in dataset.histories().values()})
+
+    def created(self, step: str, tree: Tree) -> None:
+        """`step` has made the dataset anew."""
+        version = self.cursor = digest(tree)
+        if self.obstacle or self._start is not None:
+            self._start = version
+        self.obstacle, self.spoilt = None, False
+        self.dataset.move(tree, step, **self._own(version, step, tree, base=version))
+
+    def _own(
+        self, version: str, step: str = "", tree: Tree | None = None, base: str | None = None
+    ) -> dict[str, Any]:
+        """The changes to the ledger that make `version` the tip of this recipe's history."""
+        dataset, history, state = self.dataset, self.history, {}
+        joined = [version]
+        if self._start is not None or history is None:
+            history = History(self._start or version, version, time.time_ns(), 0)
+            joined, self._start, state = [history.base, version], None, {"damaged": None}
+        new = Version(step, self.recipe, time.time(), size_of(tree or {}), {})
+        rows = {each: dataset.version(each) or new for each in joined}
+        owner = {self.recipe: history.epoch}
+        edits = dataset.state.get("edits", 0)
+        history = history._replace(
+            base=base or history.base, tip=version, edits=edits, finished=False
+        )
+        return {
+            "versions": {key: row._replace(owners=row.owners | owner) for key, row in rows.items()},
+            "histories": {self.recipe: history},
+            "state": state,
+        }
+
+    def finish(self, *, complete: bool) -> None:
+        """Note whether the recipe got to its end, and let go of snapshots that nobody needs."""
+        dataset = self.dataset
+        if not dataset.ledger.writable or dataset.state.get("intent"):
+            return
+        if complete and self._adopted and self._start is not None and self.used:
+            if self.history or dataset.state.get("damaged"):
+                dataset.update(**self._own(dataset.head))
+        history = self.history
+        if complete and history and self._start is None and not self.obstacle:
+            if not history.finished or history.tip != dataset.head:
+                done = history._replace(finished=True, tip=dataset.head)
+                dataset.update(histories={self.recipe: done})
+        needed, keep = eviction.reasons_to_keep(dataset), dataset.ledger.sections["keep"]
+        spare = [
+            v for v in dataset.snapshots.saved if keep.get(v, "run") == "run" and v not in needed
+        ]
+        if not dataset.histories() and keep.get(dataset.head) == "cache":
+            spare.append(dataset.head)
+        eviction.drop(dataset, spare)
+        limit = eviction.size_limit(dataset, self._session.run.settings.cache.snapshots)
+        eviction.shrink(dataset, limit, needed)
+        eviction.forget_old_versions(dataset)

@@ -1,0 +1,94 @@
+"""Sorting a task's paths into datasets, plain inputs and products."""
+
+import os
+from typing import TYPE_CHECKING, NamedTuple
+
+from shinobi.plan import Access, Mode, Task
+from shinobi.plan.access import contains, is_table
+
+if TYPE_CHECKING:
+    from shinobi.rerun.session import Session
+
+
+class Footprint(NamedTuple):
+    """Canonical paths. A product that replaces an earlier step's is also a dataset."""
+
+    #: Paths with versions, and whether the task may write each.
+    datasets: dict[str, bool]
+    #: Other inputs. True marks a directory that also receives the task's products.
+    reads: dict[str, bool]
+    products: list[str]
+
+
+def footprint_of(task: Task, session: "Session") -> Footprint:
+    """As things stand on disk now."""
+    found = Footprint({}, {}, [])
+    datasets = found.datasets
+    for access in task.accesses:
+        path, mode = access.path, access.mode
+        if not path:
+            continue
+        if root := session.dataset_around(path):
+            writes = mode in (Mode.CHANGE, Mode.CREATE) or (mode is Mode.USE and is_table(root))
+            datasets[root] = datasets.get(root, False) or (writes and _may_write(root))
+        elif _is_product(access, task, session):
+            if not task.traits.driven:
+                found.products.append(path := _link_or_target(access, task, session))
+                if path in session.made:
+                    datasets[path] = True
+        elif mode is Mode.PLACE:
+            found.reads[path] = True
+        elif not _can_have_versions(access, session):
+            found.reads.setdefault(path, False)
+        elif access.writes() and _receives_products(path, task, session):
+            continue
+        elif access.writes() or is_table(path) or session.holdings.has_ledger(path):
+            datasets[path] = datasets.get(path, False) or (access.writes() and _may_write(path))
+        else:
+            found.reads.setdefault(path, False)
+    for path in map(os.path.realpath, task.traits.files_in_command()):
+        if path not in found.products and path not in datasets:
+            found.reads.setdefault(path, False)
+    return found
+
+
+def _can_have_versions(access: Access, session: "Session") -> bool:
+    path = access.path
+    if os.path.isfile(path) or os.path.isdir(path) or session.holdings.has_ledger(path):
+        return True
+    return access.kept and not os.path.lexists(path) and os.path.isdir(os.path.dirname(path))
+
+
+def _may_write(path: str) -> bool:
+    return (
+        os.access(path, os.W_OK) or not os.path.exists(path) or os.stat(path).st_uid == os.getuid()
+    )
+
+
+def _is_product(access: Access, task: Task, session: "Session") -> bool:
+    """An input that need not exist is a place to write, if that is what the step used it for."""
+    if access.mode is Mode.CREATE:
+        return True
+    if access.needed or access.kept or access.mode in (Mode.READ, Mode.PLACE):
+        return False
+    if access.path in session.made or access.path in session.pending:
+        return False
+    if not os.path.lexists(access.path):
+        return True
+    return task.name in session.records(task).makers(session.relative(access.path))
+
+
+def _link_or_target(access: Access, task: Task, session: "Session") -> str:
+    """A link that the step made is its product. Any other says where the product goes."""
+    if os.path.islink(access.shown):
+        parent, name = os.path.split(os.path.abspath(access.shown))
+        link = os.path.join(os.path.realpath(parent), name)
+        if task.name in session.records(task).makers(session.relative(link)):
+            return link
+    return access.path
+
+
+def _receives_products(path: str, task: Task, session: "Session") -> bool:
+    if not os.path.isdir(path) or is_table(path):
+        return False
+    return contains(path, session.run.workspace) or bool(session.writers_in(path))

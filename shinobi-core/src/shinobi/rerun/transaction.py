@@ -1,0 +1,269 @@
+"""One task's dealings with the data: reuse, or prepare and then commit or roll back."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from shinobi.exceptions import ShinobiError
+from shinobi.plan import Task
+from shinobi.plan.access import contains
+from shinobi.rerun import manifest
+from shinobi.rerun.choices import Role
+from shinobi.rerun.footprint import footprint_of
+from shinobi.rerun.observer import Observer
+from shinobi.rerun.products import Products
+from shinobi.rerun.reuse import Hit, Reuse, moves_of
+from shinobi.rerun.session import Session
+from shinobi.rerun.upstream import upstream_keys
+from shinobi.schema.annotations import path_fields, values_of
+from shinobi.schema.params import Mutability
+from shinobi.store.fingerprints import ABSENT, digest
+from shinobi.store.journal import Record
+from shinobi.store.records import CALLED, PRESENT
+
+if TYPE_CHECKING:
+    from shinobi.rerun.chains import Chain
+
+#: The backend, program and image of a cab.
+Tool = tuple[str, str, str | None]
+
+
+class Transaction:
+    """`parent` is that of the function which called the task. Its record covers its calls' too."""
+
+    def __init__(
+        self,
+        session: Session,
+        task: Task,
+        parent: "Transaction | None",
+        tool: Tool | None,
+        identify: Callable[[Any], str | None],
+    ) -> None:
+        self.session, self.task, self._parent, self._identify = session, task, parent, identify
+        self.role: Role = session.selection.role(task) if parent is None else parent.role
+        self.footprint = footprint_of(task, session)
+        self.observer = observer = Observer(session, task)
+        datasets = self.footprint.datasets
+        for directory in filter(os.path.isdir, self.footprint.reads) if session.chains else ():
+            datasets |= {
+                p: False
+                for p in list(session.chains)
+                if contains(directory, p) and p not in datasets
+            }
+        self.chains = {path: observer.chain(path, writes) for path, writes in datasets.items()}
+        self.products = Products(session, task, self.footprint, observer)
+        self._code = manifest.code_of(task, session.plan.overrides.values)
+        self._tool = tool and (tool, identify(tool))
+        self.manifest: manifest.Manifest = {
+            "inputs": manifest.inputs_of(task),
+            "code": manifest.as_at_first(self._code),
+            "definition": manifest.definition_of(task, self._tool and self._tool[1]),
+            "after": upstream_keys(task),
+        }
+        self._record: Record = {"before": {}, "after": {}, "products": {}, "tools": []}
+        self._inputs: dict[str, str | None] | None = None
+        self._writing: list[Chain] = []
+        self._calls = 0
+        self._lock = threading.Lock()
+
+    def inputs(self) -> dict[str, str | None]:
+        """The version that each input has, or would have, in a fresh run."""
+        expected = self.observer.expected
+        if self._inputs is None:
+            reads = self.footprint.reads.items()
+            self._inputs = {path: expected(path, is_place=is_place) for path, is_place in reads}
+        own = self.footprint.products
+        return self._inputs | {path: expected(path) for path in self.chains if path not in own}
+
+    def key(self) -> str | None:
+        """None in a rehearsal, if something that it depends on isn't known."""
+        inputs = sorted((self.session.relative(p), v) for p, v in self.inputs().items())
+        parts = [*(section.values() for section in self.manifest.values()), dict(inputs).values()]
+        return (
+            None
+            if any(None in part for part in parts)
+            else manifest.hash_of((self.manifest, inputs))
+        )
+
+    def judge(self) -> Hit | str | None:
+        """A result to reuse, or else the reason for running; None if reuse isn't asked for."""
+        session, task = self.session, self.task
+        cache = session.option(task, "cache")
+        if self.role is Role.FORCED:
+            return "it was asked for"
+        if session.choices.restart or not (cache or session.resumes):
+            return None
+        if not cache and task.opts_out:
+            return "its cache is off"
+        if task.name in session.redo:
+            return session.redo[task.name]
+        for name, mutability in task.scope.input_mutability.items():
+            if mutability is Mutability.MUTABLE and name not in path_fields(
+                task.scope.inputs_model
+            ):
+                if not isinstance(task.inputs.values.get(name), str | None):
+                    return f"it changes {name}, which is not on disk"
+        reuse = Reuse(session, task, self.observer, self.inputs(), self._identify)
+        return reuse.find(self.manifest, self.footprint.products)
+
+    def reuse(self, hit: Hit) -> None:
+        """Go on as if the step had run."""
+        session, record = self.session, hit.record
+        for path, version in moves_of(record).items():
+            place = session.absolute(path)
+            if not os.path.islink(place) and (chain := self.observer.chain_if_any(place)):
+                chain.skip_to(version, self.task.name, created=path not in record["after"])
+        session.vouched.update(map(session.absolute, record.get("sentinels", ())))
+        if not session.rehearsing and (hit.is_new or self.observer.trees):
+            self._store(record if hit.is_new else {})
+        self._conclude(record)
+
+    def begin(self) -> None:
+        """Give the step the data that it would have in a fresh run, and a way back."""
+        for chain in self.chains.values():
+            chain.provide()
+        self.task.key = self.key()
+        self._record["before"] = {self.session.relative(p): v for p, v in self.inputs().items()}
+        self._begin_writes()
+        self.products.clear_the_way()
+
+    def _begin_writes(self) -> None:
+        for path, chain in self.chains.items():
+            if self.footprint.datasets[path]:
+                chain.begin_write(self.task.name, self.task.written_columns(path))
+                self._writing.append(chain)
+
+    def _end_writes(self) -> None:
+        while self._writing:
+            self._writing[-1].end_write(self.task.name)
+            self._writing.pop()
+
+    @contextmanager
+    def handing_over(self) -> Iterator[None]:
+        """While the step's function calls other steps, the data is theirs."""
+        with self._lock:
+            self._calls += 1
+            self._end_writes()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._calls -= 1
+                if not self._calls and not self.session.run.interrupts.number:
+                    for chain in self.chains.values():
+                        chain.provide()
+                    self._begin_writes()
+
+    def commit(self, outputs: BaseModel, sentinels: list[str]) -> None:
+        """The step has succeeded."""
+        session, record, task = self.session, self._record, self.task
+        began = {path: record["before"].get(session.relative(path)) for path in self.chains}
+        self._end_writes()
+        for path, chain in self.chains.items():
+            if chain.cursor != began[path]:
+                record["after"][session.relative(path)] = chain.cursor
+        for path, kind in self.products.made(outputs).items():
+            entry = [PRESENT if kind == PRESENT else self._version_made(path), kind]
+            record["products"].setdefault(session.relative(path), entry)
+        if self._code:
+            manifest.note_state(self._code, manifest.code_of(task, session.plan.overrides.values))
+        if len(record["before"]) + len(record["tools"]) > len(self.inputs()):
+            # What its calls read is part of what it depends on.
+            task.key = manifest.hash_of((task.key, record["before"], record["tools"]))
+        record.update(
+            step=task.name, key=task.key, manifest=self.manifest, outputs=_stored(outputs)
+        )
+        if record["outputs"] is None:
+            record["spoilt"] = "its outputs can't be stored as JSON"
+        if sentinels:
+            record["sentinels"] = [session.relative(path) for path in sentinels]
+        self._store(record)
+        self._conclude(record)
+
+    def _version_made(self, path: str) -> str:
+        if path in self.chains:
+            return self.chains[path].dataset.head
+        has_ledger = self.session.holdings.has_ledger(path) and not os.path.islink(path)
+        if has_ledger:
+            self.session.made.setdefault(path, self.task)
+        chain = self.observer.chain(path, True) if has_ledger else None
+        tree = self.observer.product(path, fresh=True)
+        if chain and tree:
+            chain.created(self.task.name, tree)
+        return digest(tree)
+
+    def _store(self, record: Record) -> None:
+        try:
+            self.observer.records.add({**record, "trees": self.observer.trees})
+        except OSError as error:
+            if self.session.run.journal:
+                self.session.warn(f"steps can't be recorded for reuse: {error.strerror}")
+
+    def _conclude(self, record: Record) -> None:
+        session, self.task.key = self.session, record["key"]
+        for path, (version, _) in record["products"].items():
+            if version not in (ABSENT, PRESENT):
+                session.made[session.absolute(path)] = self.task
+                session.put_back.discard(session.absolute(path))
+        if self._parent:
+            self._parent._absorb(record, self._tool)
+
+    def _absorb(self, child: Record, tool: Any) -> None:
+        with self._lock:
+            record = self._record
+            for path, version in child["before"].items():
+                if path not in record["products"]:
+                    record["before"].setdefault(path, version)
+            for path, version in child["after"].items():
+                if path in record["products"]:
+                    record["products"][path] = [version, CALLED]
+                else:
+                    record["after"][path] = version
+            for path, (version, _) in child["products"].items():
+                record["products"][path] = [version, CALLED]
+            for each in (*child["tools"], *([tool] if tool else ())):
+                if each not in record["tools"]:
+                    record["tools"].append(each)
+
+    def written(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The paths that the step made, and those that it changed."""
+        products = self._record["products"].items()
+        made = (path for path, (version, _) in products if version not in (ABSENT, PRESENT))
+        return tuple(made), tuple(self._record["after"])
+
+    def roll_back(self) -> list[str]:
+        """Undo what the step did. Returns what to tell the user."""
+        steps: list[Callable[[], Any]] = [self.products.roll_back]
+        steps += [lambda dataset=chain.dataset: [dataset.roll_back()] for chain in self._writing]
+        notes, self._writing = [], []
+        with self.session.run.interrupts.finishing():
+            for step in steps:
+                try:
+                    notes += step()
+                except (OSError, ShinobiError) as error:
+                    notes.append(f"it could not be undone: {error}")
+        if self.observer.trees:
+            self._store({})
+        return [note for note in notes if note]
+
+
+def _stored(outputs: BaseModel) -> dict[str, Any] | None:
+    """Plain data from which the same outputs can be had again; None if there is none."""
+    values = values_of(outputs)
+    try:
+        if all(isinstance(value, str | int | float | PurePath | None) for value in values.values()):
+            plain = {n: str(v) if isinstance(v, PurePath) else v for n, v in values.items()}
+        else:
+            plain = outputs.model_dump(mode="json", warnings=False)
+        return (
+            plain
+            if not values or type(outputs).model_validate(plain, by_name=True) == outputs
+            else None
+        )
+    except (TypeError, ValueError):
+        return None
