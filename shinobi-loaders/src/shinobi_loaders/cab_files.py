@@ -10,36 +10,42 @@ from shinobi.exceptions import CabLoadError, ParameterError, unknown
 from shinobi.plugins import offers
 from shinobi.wranglers import compile_rules
 from shinobi.yaml_text import Section, YamlError
+from shinobi_loaders import parameters, policies
 from shinobi_loaders.composition import Document
 from shinobi_loaders.entries import DocumentError, Entry, near_miss, raising
 from shinobi_loaders.environments import backend_of, image_of
 from shinobi_loaders.includes import PackageFinder, finder
 from shinobi_loaders.neighbours import cab_files, configurations
-from shinobi_loaders.policies import SCABHA, as_policies, read_policies
 from shinobi_loaders.sections import merge
 from shinobi_loaders.signature import Signature
 from shinobi_loaders.values import guess
 
+# These mirror the fields of `Cab`, and scabha doesn't have them.
+_NATIVE_KEYS = (
+    *("cache", "sandbox", "harvest", "scratch", "dataset_accesses", "derived_reads"),
+    *("input_patterns", "output_patterns"),
+)
 _KEYS = (
     *("command", "args", "flavour", "image", "info", "inputs", "outputs", "defaults", "policies"),
     *("management", "backend", "dynamic_schema", "name", "extra_info", "parameter_passing"),
-    # shinobi's own.
-    *("cache", "sandbox", "harvest", "scratch", "dataset_accesses", "derived_reads"),
-    *("input_patterns", "output_patterns", "dynamic_inputs", "dynamic_outputs"),
+    *("dynamic_inputs", "dynamic_outputs", *_NATIVE_KEYS),
 )
 
 
 class CabFile(Mapping[str, Cab]):
-    """`source` is a path, or the text itself. Everything here may raise CabLoadError."""
+    """`source` is a path, or the text itself. Everything here may raise CabLoadError.
+
+    With `native` its cabs were written for shinobi, and follow its defaults and not Stimela's.
+    """
 
     def __init__(
         self,
         source: Path | str,
         find: PackageFinder,
         images: Mapping[str, str] | None = None,
-        policies: Mapping[str, Any] = SCABHA,
+        native: bool = False,
     ) -> None:
-        self._images, self._policies = images or {}, dict(policies)
+        self._images, self._native = images or {}, native
         with raising(CabLoadError):
             self._document = Document(source, find)
             root = self._document.root
@@ -86,12 +92,12 @@ class CabFile(Mapping[str, Cab]):
     def _build(self, name: str) -> Cab:
         cab = self._document.resolved(self._cabs.at(name))
         cab.only(_KEYS, foreign=True)
+        native = self._native or _has_native_keys(cab)
         cab = self._with_dynamic_schema(cab if "command" in cab.section() else self._amended(cab))
-        policies = self._policies | read_policies(cab.at("policies"))
         management = _management(cab.at("management"))
         rules = compile_rules(management["wranglers"])
         wrangled = {output for rule in rules for each in rule.actions for output in each.outputs}
-        signature = Signature(cab, self._document, policies, wrangled)
+        signature = Signature(cab, self._document, native, wrangled)
         flavour = _flavour(cab.at("flavour"))
         try:
             backend = backend_of(cab.at("backend"), signature.resolver)
@@ -106,7 +112,6 @@ class CabFile(Mapping[str, Cab]):
                 image=image_of(
                     cab.at("image"), self._images, lambda: self._default_image(flavour["flavour"])
                 ),
-                policies=as_policies(policies),
                 **signature.declaration(name),
                 **flavour | management | backend | _declarations(cab),
             )
@@ -144,6 +149,15 @@ class CabFile(Mapping[str, Cab]):
             with suppress(LookupError):
                 return Document(file, find, alone=True).setting(f"images.default-{kind}")
         return Entry(None, "")
+
+
+def _has_native_keys(cab: Entry) -> bool:
+    if cab.section().keys() & _NATIVE_KEYS or cab.at("policies").section().keys() & policies.NATIVE:
+        return True
+    found = (
+        each for side in ("inputs", "outputs") for _, each in parameters.flattened(cab.at(side))
+    )
+    return any(isinstance(e.value, Section) and e.value.keys() & parameters.NATIVE for e in found)
 
 
 def _flavour(entry: Entry) -> dict[str, Any]:

@@ -18,13 +18,12 @@ from shinobi_loaders.cab_files import CabFile
 from shinobi_loaders.entries import CabLoadWarning
 from shinobi_loaders.includes import finder
 from shinobi_loaders.installed import open_cab_file, scabha_libraries
-from shinobi_loaders.policies import SCABHA
 
 __all__ = ["build_document", "get", "libraries", "list_cabs"]
 
 _GROUP = "shinobi.cabs"
-# Each YAML dialect, with the policies that its cabs start from.
-_DIALECTS: dict[str, dict[str, Any]] = {"yaml_cab": SCABHA, "cultcargo": SCABHA, "dosho-cab-v1": {}}
+# Each YAML dialect, and whether its documents were written for shinobi rather than for Stimela.
+_DIALECTS = {"yaml_cab": True, "dosho-cab-v1": True, "cultcargo": False}
 
 
 def get(name: str) -> Cab | StepRef:

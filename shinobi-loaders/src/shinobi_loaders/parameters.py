@@ -14,14 +14,16 @@ from shinobi.schema.modelgen import define_field
 from shinobi.yaml_text import Plain, Section
 from shinobi_loaders.entries import Entry, near_miss
 from shinobi_loaders.formulas import is_formula
-from shinobi_loaders.values import convert
+from shinobi_loaders.values import convert, guess
 
-ATTRIBUTES = frozenset(
+#: The attributes that scabha doesn't have.
+NATIVE = frozenset(
+    {"write_path", "mutable", "nullable", "string_pattern", "min_length", "max_length", "family"}
+)
+ATTRIBUTES = NATIVE.union(
     {"dtype", "info", "default", "required", "implicit", "choices", "element_choices"}
     | {"nom_de_guerre", "policies", "abbreviation", "writable", "must_exist", "mkdir"}
     | {"path_policies", "remove_if_exists"}
-    # shinobi's own.
-    | {"write_path", "mutable", "nullable", "string_pattern", "min_length", "max_length", "family"}
     # Of use only to Stimela's recipes and help.
     | {"aliases", "category", "metavar", "metadata", "tags", "suppress_cli_default"}
     | {"skip_freshness_checks", "access_parent_dir", "write_parent_dir"}
@@ -94,10 +96,13 @@ def _longhand(entry: Entry) -> Entry:
 
 
 class Parameter:
-    """What a document says of one parameter. A formula stays as it was written."""
+    """What a document says of one parameter. A formula stays as it was written.
 
-    def __init__(self, name: str, entry: Entry) -> None:
-        self.name = name
+    The values of a `native` one are left to pydantic, as those of a cab written in Python are.
+    """
+
+    def __init__(self, name: str, entry: Entry, native: bool) -> None:
+        self.name, self.native = name, native
         self.entry = entry = _longhand(entry) if isinstance(entry.value, str) else entry
         entry.only(ATTRIBUTES, foreign=True)
         self.dtype = (entry.at("dtype").text() or "str").strip()
@@ -126,8 +131,14 @@ class Parameter:
         if self.is_formula(entry.value):
             return entry.typed(list[Any] | str)
         if isinstance(entry.value, str) and all(map(item_types, alternatives(self.annotation))):
-            entry = entry._replace(value=[entry.value])
-        return entry.typed(self.annotation)
+            items = entry._replace(value=[entry.value]).typed(self.annotation)
+            # Left alone, an item such as "J2000,0deg,-30deg" reaches the tool as it was written.
+            return items if holds_paths(self.annotation) else items[0]
+        value = entry.typed(self.annotation)
+        # The tool may need 11 and not 11.0, or 1 and not a bare flag.
+        if self.native and value == (written := guess(entry.value)):
+            return written
+        return value
 
     def _implicit(self, entry: Entry) -> Any:
         is_template = isinstance(entry.value, str) and "{" in entry.value
@@ -153,11 +164,11 @@ class Parameter:
         given = {key: limit for key, limit in limits.items() if limit is not None}
         return [Field(**given)] if given else []
 
-    def field(self, default: Any, required: bool, *, converted: bool = True) -> tuple[Any, Any]:
-        """Its definition in a model. With `converted`, values are read as scabha reads them."""
+    def field(self, default: Any, required: bool) -> tuple[Any, Any]:
+        """Its definition in a model."""
         entry, checks = self.entry, self.constraints()
         hints = {key: entry.at(key).typed(kind) for key, kind in _HINTS.items()}
-        needs_converting = converted and self.annotation not in (int, float, bool)
+        needs_converting = not self.native and self.annotation not in (int, float, bool)
         return define_field(
             narrow_choices(self.annotation, self.choices),
             required,

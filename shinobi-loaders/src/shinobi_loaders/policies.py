@@ -16,8 +16,10 @@ _TYPES: dict[str, Any] = {
     **dict.fromkeys(("positional", "positional_head", "allow_separator"), bool),
     "replace": dict[str, str],
 }
-#: Where a scabha document's defaults aren't those of `Policies`.
-SCABHA = {
+#: The policies that scabha doesn't have.
+NATIVE = frozenset({"list_sep", "repeat_list", "true_token", "false_token"})
+# Where scabha's defaults aren't those of `Policies`.
+_SCABHA = {
     "true_token": "True",
     "false_token": "False",
     "explicit_empty": True,
@@ -25,8 +27,12 @@ SCABHA = {
 }
 
 
-def read_policies(entry: Entry) -> dict[str, Any]:
-    """The policies that one mapping sets."""
+def cab_policies(entry: Entry, native: bool) -> dict[str, Any]:
+    """Those of a cab, with the defaults of its dialect."""
+    return ({} if native else _SCABHA) | _read(entry, native)
+
+
+def _read(entry: Entry, native: bool) -> dict[str, Any]:
     entry.only(_TYPES)
     said = {key: each.typed(_TYPES[key]) for key, each in entry.items() if each.value is not None}
     written = {word: guess(entry.at(f"explicit_{word}").value) for word in ("true", "false")}
@@ -34,9 +40,8 @@ def read_policies(entry: Entry) -> dict[str, Any]:
         if token is None:
             continue
         # To scabha the value is the word to write. To shinobi it only says whether to write one.
-        is_switch = f"{word}_token" in said or (token is True and written["true"] is not False)
-        if is_switch:
-            said[f"explicit_{word}"] = entry.at(f"explicit_{word}").flag()
+        if isinstance(token, bool) and (native or (token and written["true"] is not False)):
+            said[f"explicit_{word}"] = token
         else:
             text = str(token) if isinstance(token, bool) else said[f"explicit_{word}"]
             said |= {f"explicit_{word}": True, f"{word}_token": text}
@@ -50,7 +55,7 @@ def as_policies(said: dict[str, Any]) -> Policies:
 
 def policies_of(parameter: Parameter, of_cab: dict[str, Any]) -> dict[str, Any]:
     """Each policy, from the parameter if it sets it, and else from the cab."""
-    return of_cab | read_policies(parameter.entry.at("policies"))
+    return of_cab | _read(parameter.entry.at("policies"), parameter.native)
 
 
 def spelling(
@@ -65,7 +70,7 @@ def spelling(
         said["repeat_as_tokens"] = True
         own["repeat"] = of_cab.get("repeat")
     name = parameter.entry.at("nom_de_guerre").text()
-    if name and any(old in name for old in own.get("replace", ())):
+    if name and not parameter.native and any(old in name for old in own.get("replace", ())):
         own["replace"] = {}
     said["nom_de_guerre"] = name or (parameter.name if parameter.name != field else None)
     if any(own.get(key) != of_cab.get(key) for key in Policies.__pydantic_fields__):

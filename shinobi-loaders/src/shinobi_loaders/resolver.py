@@ -71,6 +71,7 @@ class CabResolver(Resolver):
     terms: list[Terms] = field(default_factory=list)
     products: list[Products] = field(default_factory=list)
     product_names: list[ParamPattern] = field(default_factory=list)
+    native: bool = False
 
     def __deepcopy__(self, memo: Any) -> "CabResolver":
         return self
@@ -83,7 +84,7 @@ class CabResolver(Resolver):
         return any(pattern.matches(name) for pattern in self.product_names)
 
     def convert(self, annotation: Any, value: Any) -> Any:
-        return convert(annotation, value)
+        return value if self.native else convert(annotation, value)
 
     def inputs(self, scope: Scope, values: Values, early: bool = False) -> dict[str, Any]:
         context = Context(self, values, not early, scope)

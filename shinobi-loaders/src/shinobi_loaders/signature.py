@@ -14,7 +14,7 @@ from shinobi.schema.params import NO_META
 from shinobi_loaders.composition import Document
 from shinobi_loaders.entries import Entry
 from shinobi_loaders.parameters import Parameter, flattened
-from shinobi_loaders.policies import meta_of, policies_of, spelling
+from shinobi_loaders.policies import as_policies, cab_policies, meta_of, policies_of, spelling
 from shinobi_loaders.resolver import CabResolver, Formula, Products, Terms
 from shinobi_loaders.values import guess
 
@@ -24,11 +24,10 @@ _PATH_POLICIES = ("mkdir_parent", "access_parent", "write_parent", "remove_if_ex
 class Signature:
     """Reads the parameters of `cab`. `wrangled` are the outputs that its wranglers give."""
 
-    def __init__(
-        self, cab: Entry, document: Document, policies: dict[str, Any], wrangled: set[str]
-    ) -> None:
-        self.cab, self.policies, self.wrangled = cab, policies, wrangled
-        self.resolver = CabResolver(document)
+    def __init__(self, cab: Entry, document: Document, native: bool, wrangled: set[str]) -> None:
+        self.native, self.wrangled = native, wrangled
+        self.policies = cab_policies(cab.at("policies"), native)
+        self.resolver = CabResolver(document, native=native)
         self.inputs: dict[str, Any] = {}
         self.outputs: dict[str, Any] = {}
         self.meta: dict[str, ParamMeta] = {}
@@ -41,7 +40,7 @@ class Signature:
                     raise entry.error(f"the parameter {name!r} is given twice")
                 with entry.blamed():
                     field = self.resolver.fields[name] = sanitize_unique(name, seen)
-                    add(field, Parameter(name, entry))
+                    add(field, Parameter(name, entry, native))
         self.input_patterns = [self._pattern(each) for each in cab.at("input_patterns").each()]
         self.output_patterns = [self._pattern(each) for each in cab.at("output_patterns").each()]
         for entry in cab.at("dynamic_inputs").each():
@@ -62,6 +61,7 @@ class Signature:
             "input_mutability": self.mutability,
             "input_patterns": self.input_patterns,
             "output_patterns": self.output_patterns,
+            "policies": as_policies(self.policies),
             "resolver": self.resolver,
         }
 
@@ -147,7 +147,7 @@ class Signature:
         """The known parts of dynamic names. Having no field, they keep their dtype."""
         found = {}
         for name, entry in flattened(section):
-            parameter = Parameter(name, entry)
+            parameter = Parameter(name, entry, self.native)
             said = spelling(parameter, name, self.policies)
             dtype = parameter.entry.at("dtype").text()
             found[name] = parameter, meta_of(parameter, dtype=dtype, **said)

@@ -68,9 +68,9 @@ def _field(title: str, key: str, entry: Entry) -> tuple[Any, Any]:
     if isinstance(entry.value, Section) and entry.value.keys() & {"_each", "_key_pattern"}:
         return _mapping(title, entry)
     if is_parameter(entry.value):
-        parameter = Parameter(key, entry)
+        parameter = Parameter(key, entry, native=True)
         required = parameter.required and parameter.implicit is None
-        return parameter.field(parameter.default, required, converted=False)
+        return parameter.field(parameter.default, required)
     info = entry.at("info").text() if isinstance(entry.value.get("info"), str) else None
     members = entry if info is None else entry._replace(value=copy(entry.value, without=("info",)))
     model = _group(title, members)
