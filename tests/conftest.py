@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -77,3 +78,28 @@ def ninja():
     for process in command.started:
         process.kill()
         process.wait()
+
+
+def directory_on(variable, script):
+    if variable not in os.environ:
+        pytest.skip(f"no such file system; as root, .ci/testbed/{script} makes one")
+    return tempfile.TemporaryDirectory(dir=os.environ[variable])
+
+
+@pytest.fixture
+def reflink_workspace(monkeypatch):
+    with directory_on("TESTBED_REFLINK_DIR", "reflink-fs") as directory:
+        monkeypatch.chdir(directory)
+        yield Path(directory)
+
+
+@pytest.fixture
+def small_workspace(monkeypatch):
+    with directory_on("TESTBED_SMALL_DIR", "small-fs") as directory:
+        monkeypatch.chdir(directory)
+        yield Path(directory)
+
+
+@pytest.fixture(params=["workspace", "reflink_workspace"])
+def either_workspace(request):
+    return request.getfixturevalue(request.param)

@@ -1,16 +1,29 @@
 """The example, on the real tools, against the same reduction by hand."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 
+from kit import wait_until
+
 EXAMPLE = Path(__file__).parent.parent / "examples/selfcal"
 RECIPE = f"{EXAMPLE}/recipe.py:selfcal"
 INPUTS = ["--ms", "obs.ms", "--truth", "truth.json"]
+GENTLE = """
+function execute(input)
+  local amplitude = input:convert_to_polarization(input:get_polarizations()[1])
+  amplitude = amplitude:convert_to_complex("amplitude")
+  aoflagger.threshold_timestep_rms(amplitude, 2.0)
+  aoflagger.sumthreshold(amplitude, 2, 2, true, true)
+  input:join_mask(amplitude)
+end
+"""
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 MISSING = [
     tool
@@ -56,6 +69,49 @@ def test_the_recipe_equals_the_script_pixel_for_pixel(ninja, workspace, by_hand)
     assert float(output.rpartition("peak_rms = ")[2].split()[0]) > 2900
     assert_same_reduction(workspace, by_hand, rounds=3)
     assert Path("before-after.png").read_bytes().startswith(b"\x89PNG")
+
+
+def fresh_run(ninja, directory, *options):
+    directory.mkdir()
+    with chdir(directory):
+        simulate()
+        ninja("run", RECIPE, *INPUTS, "--quiet", *options)
+    return directory
+
+
+def steps_that_ran(output):
+    return re.findall(r"^\[(.*)\] runs: ", output, re.MULTILINE)
+
+
+@real_tools
+def test_cached_reruns_equal_fresh_runs(ninja, workspace, tmp_path, by_hand):
+    simulate()
+    cached = ["run", RECIPE, *INPUTS, "--quiet", "--cache"]
+    # Killed in the second solve, once that has begun to write.
+    process = ninja.start(*cached)
+    wait_until(Path("round1-image.fits").exists, 600)
+    wait_until(lambda: list(Path(".shinobi/logs").glob("*/selfcal.2.solve.log")), 600)
+    column_files = [path for path in Path("obs.ms").glob("table.f*") if path.stat().st_size > 1e6]
+    before = [path.stat().st_mtime_ns for path in column_files]
+    wait_until(lambda: [path.stat().st_mtime_ns for path in column_files] != before, 600)
+    process.kill()
+    process.wait()
+    output = ninja(*cached, "--resume")
+    assert steps_that_ran(output)[0] == "selfcal.2.solve"
+    assert_same_reduction(workspace, by_hand, rounds=3)
+
+    output = ninja(*cached, "--set", "selfcal.3.image.niter=1999")
+    assert "[selfcal.3.image] runs: niter: 2000 -> 1999" in output
+    assert steps_that_ran(output) == ["selfcal.3.image", "selfcal.3.assess", "draw"]
+
+    # One round is enough to show that the flags of the first run are gone.
+    (tmp_path / "gentle.lua").write_text(GENTLE)
+    flagging = ["--set", f"flag.strategy={tmp_path}/gentle.lua", "--until", "selfcal.1"]
+    ninja(*cached, *flagging)
+    fresh = fresh_run(ninja, tmp_path / "fresh", *flagging)
+    assert_same_reduction(workspace, fresh, rounds=1)
+    with pytest.raises(AssertionError):
+        assert_same_reduction(workspace, by_hand, rounds=0)
 
 
 def test_the_recipe_plans_without_its_tools(ninja):

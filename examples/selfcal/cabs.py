@@ -19,6 +19,7 @@ class SameMS(BaseModel):
 class FlagInputs(BaseModel):
     threads: int = 1
     column: str = "DATA"
+    strategy: Path | None = None
     ms: Path
 
 

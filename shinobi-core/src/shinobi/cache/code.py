@@ -158,7 +158,9 @@ class _Walker:
         modules: list[ModuleType] = []
         queue = list(used.items())
         for name, value in queue:
-            self._add(name, self.describe(value))
+            # A helper that goes by its own name gets an entry for its code.
+            if (description := self.describe(value)) != name.rpartition(".")[2]:
+                self._add(name, description)
             if isinstance(value, ModuleType) and self._is_project(value.__name__):
                 if value not in modules:
                     modules.append(value)

@@ -10,6 +10,7 @@ from shinobi.exceptions import RerunError
 from shinobi.store import eviction
 from shinobi.store.dataset import EDITED, FOUND, Dataset, History, Version
 from shinobi.store.fingerprints import Tree, digest, size_of
+from shinobi.store.journal import StoreError
 
 if TYPE_CHECKING:
     from shinobi.rerun.session import Session
@@ -39,7 +40,7 @@ class Chain:
         #: The reused steps that moved the cursor, each with the version that it began at.
         self.movers: list[tuple[str, str | None]] = []
         self.used = False
-        self._adopted = afresh
+        self._adopted, self._has_written = afresh, False
         self._lock = threading.Lock()
         self._protected = set(dataset.snapshots.saved) if dataset.ledger.writable else set()
         if not afresh:
@@ -218,7 +219,7 @@ class Chain:
         dataset, tree = self.dataset, self.dataset.written()
         is_new = digest(tree) != dataset.head
         dataset.move(tree, step, **(self._own(digest(tree), step, tree) if is_new else {}))
-        self.cursor = dataset.head
+        self.cursor, self._has_written = dataset.head, self._has_written or is_new
         limit = eviction.size_limit(dataset, self._session.run.settings.cache.snapshots)
         if dataset.ledger.writable and dataset.snapshots.size() > limit:
             needed = {*self._protected, *eviction.reasons_to_keep(dataset, self.recipe)}
@@ -259,21 +260,39 @@ class Chain:
         dataset = self.dataset
         if not dataset.ledger.writable or dataset.state.get("intent"):
             return
-        if complete and self._adopted and self._start is not None and self.used:
-            if self.history or dataset.state.get("damaged"):
-                dataset.update(**self._own(dataset.head))
-        history = self.history
-        if complete and history and self._start is None and not self.obstacle:
-            if not history.finished or history.tip != dataset.head:
-                done = history._replace(finished=True, tip=dataset.head)
-                dataset.update(histories={self.recipe: done})
-        needed, keep = eviction.reasons_to_keep(dataset), dataset.ledger.sections["keep"]
-        spare = [
-            v for v in dataset.snapshots.saved if keep.get(v, "run") == "run" and v not in needed
-        ]
+        if complete:
+            self._mark_finished()
+        keep = dataset.ledger.sections["keep"]
+        if self._session.keep == "cache" and self._start is None:
+            brief = [v for v in dataset.snapshots.saved if keep.get(v, "run") == "run"]
+            if ours := list(filter(self.is_ours, brief)):
+                dataset.update(keep=dict.fromkeys(ours, "cache"))
+        needed = eviction.reasons_to_keep(dataset)
+        spare = [v for v in dataset.snapshots.saved if keep.get(v, "run") == "run"]
         if not dataset.histories() and keep.get(dataset.head) == "cache":
+            needed.pop(dataset.head, None)
             spare.append(dataset.head)
-        eviction.drop(dataset, spare)
+        eviction.drop(dataset, [version for version in spare if version not in needed])
         limit = eviction.size_limit(dataset, self._session.run.settings.cache.snapshots)
         eviction.shrink(dataset, limit, needed)
         eviction.forget_old_versions(dataset)
+
+    def save_result(self) -> None:
+        """With the cache on, the last version is saved too, so that an edit of it can be undone."""
+        if self._has_written and self._session.keep == "cache":
+            try:
+                if not self.dataset.sync():
+                    self.dataset.save("cache")
+            except StoreError as error:
+                self._session.run.warn(str(error))
+
+    def _mark_finished(self) -> None:
+        dataset = self.dataset
+        if self._adopted and self._start is not None and self.used:
+            if self.history or dataset.state.get("damaged"):
+                dataset.update(**self._own(dataset.head))
+        history = self.history
+        if history and self._start is None and not self.obstacle and self.cursor == dataset.head:
+            if not history.finished or history.tip != dataset.head:
+                done = history._replace(finished=True, tip=dataset.head)
+                dataset.update(histories={self.recipe: done})

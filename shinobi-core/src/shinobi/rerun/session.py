@@ -231,6 +231,7 @@ class Session:
         for chain in self.chains.values():
             if not chain.is_settled():
                 chain.provide()
+            chain.save_result()
 
     def close(self, *, complete: bool) -> None:
         """Record how the run ended, and give up its claims."""
