@@ -56,6 +56,24 @@ def independent():
     return recipe
 
 
+class Edit(BaseModel):
+    ms: Path
+    n: int
+
+
+class Edited(BaseModel):
+    ms: Path
+
+
+def edits():
+    command = os.environ["BENCHMARK_EDIT"]
+    cab = Cab(name="edit", command=command, inputs_model=Edit, outputs_model=Edited)
+    recipe, ms = empty_recipe(), Path("obs.ms")
+    for index in range(SIZE):
+        ms = recipe.add_step(f"s{index}", cab, ms=ms, n=index).outputs(f"s{index}", "ms")
+    return recipe
+
+
 def lines():
     return Cab(
         name="chatty",
