@@ -1,6 +1,7 @@
 """The published cab libraries that scripts/test installs, and a backend that only takes notes."""
 
 import os
+import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -32,6 +33,12 @@ def install(monkeypatch, *names):
 def cult_cargo(file):
     root = library(CULT_CARGO) / "cultcargo"
     return yaml_cab.load_file(root / file, package_roots={"cultcargo": root})
+
+
+def small_ms():
+    simulate = Path(__file__).parent.parent / "examples/selfcal/simulate.py"
+    subprocess.run([sys.executable, simulate, "obs.ms", "truth.json", "--dumps", "4"], check=True)
+    return "obs.ms"
 
 
 def write(name, text):

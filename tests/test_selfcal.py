@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from kit import wait_until
+from published import CULT_CARGO, install
 
 EXAMPLE = Path(__file__).parent.parent / "examples/selfcal"
 RECIPE = f"{EXAMPLE}/recipe.py:selfcal"
@@ -112,6 +113,14 @@ def test_cached_reruns_equal_fresh_runs(ninja, workspace, tmp_path, by_hand):
     assert_same_reduction(workspace, fresh, rounds=1)
     with pytest.raises(AssertionError):
         assert_same_reduction(workspace, by_hand, rounds=0)
+
+
+@real_tools
+def test_cult_cargos_cabs_give_the_same_pixels(ninja, monkeypatch, workspace, by_hand):
+    install(monkeypatch, CULT_CARGO)
+    simulate()
+    ninja("run", f"{EXAMPLE}/cult_cargo.py:selfcal", "--ms", "obs.ms")
+    assert_same_reduction(workspace, by_hand, rounds=3)
 
 
 def test_the_recipe_plans_without_its_tools(ninja):

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 from functools import cache
-from importlib import import_module
+from importlib import import_module, util
 from importlib.metadata import entry_points
 from typing import Any, NamedTuple
 
@@ -87,13 +87,10 @@ def offers_of(implementation: pluggy.HookImpl) -> Mapping[str, Any]:
 
 def alias(name: str, module: str) -> None:
     """Make the module `name`, which is being imported, stand for that module of a plugin."""
-    try:
-        sys.modules[name] = import_module(module)
-    except ModuleNotFoundError as error:
-        if error.name != module.partition(".")[0]:
-            raise
-        package = error.name.replace("_", "-")
-        raise MissingPluginError(f"{name} needs the package {package}; install it") from None
+    top = module.partition(".")[0]
+    if util.find_spec(top) is None:
+        raise MissingPluginError(f"{name} needs the package {top.replace('_', '-')}; install it")
+    sys.modules[name] = import_module(module)
 
 
 def _report(name: str, error: Exception) -> None:

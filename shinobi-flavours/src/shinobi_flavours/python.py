@@ -17,6 +17,7 @@ from shinobi.schema.params import NO_META
 from shinobi.wranglers import MAX_LINE
 from shinobi_flavours.parameters import options_of, parameters, words
 
+# The runner escapes "#" in values, so none of them can hold this.
 _MARK = "### shinobi output"
 # Linux takes at most 128 KiB in one argument.
 _PIECE = 100_000
@@ -56,9 +57,10 @@ class _Python(Flavour):
     outputs: dict[str, str]
 
     def wranglers(self) -> dict[str, list[str]]:
-        actions = ["PARSE_JSON_OUTPUTS", "SUPPRESS"]
-        fields = dict.fromkeys(self.outputs.values())
-        return self.cab.wranglers | {f"{_MARK} {n} (?P<{n}>.*)": actions for n in fields}
+        # The mark may follow a line that the code left open.
+        actions = ["PARSE_JSON_OUTPUTS", "REPLACE:"]
+        ours = {f"{_MARK} {name} (?P<{name}>.*)": actions for name in self.outputs.values()}
+        return self.cab.wranglers | ours | ({f"^{_MARK} ": ["SUPPRESS"]} if ours else {})
 
     def _returned(self) -> dict[str, str]:
         """The outputs that are neither named by the caller nor implicit, by their own names."""

@@ -5,6 +5,9 @@ def _run() -> None:
     import os
     import sys
 
+    def plain(value: object) -> object:
+        return value.tolist() if hasattr(value, "tolist") else os.fspath(value)  # type: ignore
+
     job, names = json.loads("".join(sys.argv[1:])), globals()
     del sys.argv[1:]
     names.update(job["variables"])
@@ -20,14 +23,10 @@ def _run() -> None:
         results = (result or {}) if job["spread"] else dict.fromkeys(job["outputs"], result)
     for name, output in job["outputs"].items():
         if name in results:
-            text = json.dumps(
-                results[name],
-                default=lambda v: v.tolist() if hasattr(v, "tolist") else os.fspath(v),
-            )
+            text = json.dumps(results[name], default=plain).replace("#", r"\u0023")
             if len(text) > job["limit"]:
                 sys.exit("the output " + name + " is too large; write it to a file")
-            # A process may have printed half a line.
-            print("\n" + job["mark"], output, text, file=sys.__stdout__, flush=True)
+            print(job["mark"], output, text, file=sys.__stdout__, flush=True)
     for label, code in job["after"]:
         exec(compile(code, "<" + label + ">", "exec"), names)
 

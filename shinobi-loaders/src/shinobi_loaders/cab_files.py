@@ -66,7 +66,7 @@ class CabFile(Mapping[str, Cab]):
     def __getitem__(self, name: str) -> Cab:
         if name not in self:
             raise KeyError(name)
-        with raising(CabLoadError):
+        with raising(CabLoadError), self._document.allowance.on_loan():
             return self._build(name)
 
     def summary(self, name: str) -> str:

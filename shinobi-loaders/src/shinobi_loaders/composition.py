@@ -74,6 +74,7 @@ class Document:
 
     def _parse(self, data: bytes, path: Path | None, chain: _Chain, depth: int) -> Any:
         origin = str(path or "<text>")
+        self.allowance.grant(len(data))
         content = Entry(parse_yaml(data, origin, keep_faults=True), origin).section()
         return self._include(
             Entry(interpolate(content, path, self.allowance), origin), path, chain, depth

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BeforeValidator, Field
 
+from shinobi import CasaTab, MSv2
 from shinobi.schema.annotations import alternatives, holds_paths, is_path, item_types
 from shinobi.schema.dtypes import dtype_to_type, narrow_choices
 from shinobi.schema.modelgen import define_field
@@ -29,6 +30,9 @@ ATTRIBUTES = NATIVE.union(
     | {"skip_freshness_checks", "access_parent_dir", "write_parent_dir"}
 )
 _HINTS = {"abbreviation": str, "writable": bool}
+_STRICT = [each for t in (MSv2, CasaTab, list[MSv2]) for each in (t, t | None)]
+# pydantic reads these as scabha does.
+_SIMPLE = (int, float, bool)
 _MAPPINGS = ("policies", "path_policies", "family", "metadata")
 _SHORTHAND = re.compile(
     r"""(?P<dtype>[^=*"]+) (?: (?P<required>\*)\s* | =(?P<default>\s*"[^"]*"\s*|[^"]*) )?
@@ -114,6 +118,9 @@ class Parameter:
         self.required = bool(entry.at("required").flag())
         self.literal = bool(entry.at("policies").at("disable_substitutions").flag())
         self.choices = self._choices()
+        self.is_strict = bool(re.search("(?i)MSv2|CasaTab", self.dtype))
+        if self.is_strict and (self.choices or self.annotation not in _STRICT):
+            raise entry.error("a strict dataset is MSv2, CasaTab or List[MSv2], with no choices")
         self.default = self.value_of(entry.at("default"))
         self.implicit = self._implicit(entry.at("implicit"))
 
@@ -168,7 +175,7 @@ class Parameter:
         """Its definition in a model."""
         entry, checks = self.entry, self.constraints()
         hints = {key: entry.at(key).typed(kind) for key, kind in _HINTS.items()}
-        needs_converting = not self.native and self.annotation not in (int, float, bool)
+        needs_converting = not self.native and (self.choices or self.annotation not in _SIMPLE)
         return define_field(
             narrow_choices(self.annotation, self.choices),
             required,

@@ -49,6 +49,15 @@ class Terms(NamedTuple):
     defaults: dict[str, Any]
 
 
+class Product(NamedTuple):
+    """One dynamic output. If `existing`, the tool may read what is already there."""
+
+    name: str
+    paths: Any
+    must_exist: bool
+    existing: bool
+
+
 class Products(NamedTuple):
     """Outputs that exist once for each combination of `variables`."""
 
@@ -56,6 +65,7 @@ class Products(NamedTuple):
     name: Formula
     path: Formula
     must_exist: Formula
+    accept_existing: Formula
 
 
 @dataclass
@@ -107,7 +117,7 @@ class CabResolver(Resolver):
         if name in self.input_formulas:
             return values.get(name)
         try:
-            found = {n: paths for n, paths, _ in self._products(values, False)}
+            found = {each.name: each.paths for each in self._products(values, False)}
         except NotYetError:
             return Unknown(f"<{name}>")
         if name not in found:
@@ -117,7 +127,7 @@ class CabResolver(Resolver):
 
     def dynamic_outputs(self, values: Values) -> dict[str, Any]:
         try:
-            return {name: paths for name, paths, _ in self._products(values, False)}
+            return {p.name: p.paths for p in self._products(values, False) if not p.existing}
         except NotYetError:
             return {}
 
@@ -125,7 +135,7 @@ class CabResolver(Resolver):
         context = Context(self, values, True, scope)
         done = dict(outputs) | {name: context.output(name) for name in self.output_formulas}
         promised = list(self.promised)
-        for name, paths, must_exist in self._products(values, True):
+        for name, paths, must_exist, _ in self._products(values, True):
             done[name] = paths
             promised += [name] * must_exist
         for name in promised:
@@ -134,20 +144,22 @@ class CabResolver(Resolver):
                 raise ParameterError(f"it didn't make {shortlist(missing)}, its output {name}")
         return done
 
-    def _products(self, values: Values, finished: bool) -> Iterator[tuple[str, Any, bool]]:
+    def _products(self, values: Values, finished: bool) -> Iterator[Product]:
         for products in self.products:
             context = Context(self, values, finished)
             for _ in _combinations(list(products.variables.items()), context):
                 name = str(products.name.value(context))
+                existing = bool(products.accept_existing.value(context))
                 try:
                     path = products.path.value(context)
                 except NotYetError:
-                    yield name, Unknown(f"<{name}>"), False
+                    yield Product(name, Unknown(f"<{name}>"), False, existing)
                     continue
                 if path is not None:
                     paths = [normal_path(str(each)) for each in leaves(path)]
                     must_exist = finished and bool(products.must_exist.value(context))
-                    yield name, paths if isinstance(path, list) else paths[0], must_exist
+                    value = paths if isinstance(path, list) else paths[0]
+                    yield Product(name, value, must_exist, existing)
 
 
 def _combinations(variables: list[tuple[str, Formula]], context: "Context") -> Iterator[None]:
@@ -245,7 +257,8 @@ class Context:
 
     def _setting(self, dotted: str) -> Any:
         try:
-            entry = self.cab.document.setting(dotted)
+            with self.cab.document.allowance.on_loan():
+                entry = self.cab.document.setting(dotted)
         except LookupError:
             return UNSET
         except YamlError as error:
@@ -258,7 +271,8 @@ class Context:
             value = self._once(name, formula)
         except NotYetError:
             return Unknown(f"<{name}>")
-        if isinstance(value, list) and not split_types(model.model_fields[name].annotation)[1]:
+        single, items = split_types(model.model_fields[name].annotation)
+        if isinstance(value, list) and not items and Any not in single:
             if len(value) > 1:
                 listed = shortlist(map(str, value))
                 raise ParameterError(f"{formula.place}: takes one value, but got {listed}")

@@ -1,11 +1,15 @@
 """Merging and searching the mappings of a document."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Any
 
 from shinobi.exceptions import unknown
-from shinobi.yaml_text import MAX_DEPTH, MAX_VALUES, Fault, Section, YamlError
+from shinobi.yaml_text import MAX_DEPTH, Fault, Section, YamlError
 from shinobi_loaders.entries import DocumentError
+
+MAX_GROWTH = 100_000
 
 
 class LimitError(YamlError):
@@ -16,13 +20,26 @@ class Allowance:
     """Counts the work of composing one document."""
 
     def __init__(self) -> None:
-        self._left = MAX_VALUES
+        self._left = MAX_GROWTH
+
+    def grant(self, size: int) -> None:
+        """Allow for a file of this many bytes."""
+        self._left += size
+
+    @contextmanager
+    def on_loan(self) -> Iterator[None]:
+        """Work that may be asked for any number of times, and so is not counted for good."""
+        before = self._left
+        try:
+            yield
+        finally:
+            self._left = before
 
     def spend(self, values: int, place: str, depth: int = 0) -> None:
         """Raise LimitError once there has been too much."""
         self._left -= values
         if self._left < 0:
-            raise LimitError(f"{place}: composing it takes more than {MAX_VALUES:,} values")
+            raise LimitError(f"{place}: it grows by more than {MAX_GROWTH:,} values when composed")
         if depth > MAX_DEPTH:
             raise LimitError(f"{place}: composed, it is more than {MAX_DEPTH} levels deep")
 

@@ -124,24 +124,18 @@ class Signature:
 
     def _add_named_output(self, field: str, parameter: Parameter) -> bool:
         """Make an input too of an output that the caller names, or that the tool is told of."""
-        entry, policies = parameter.entry, policies_of(parameter, self.policies)
-        is_named = parameter.implicit is None and holds_paths(parameter.annotation)
-        told = policies.get("skip") is False or (
-            parameter.implicit is not None and policies.get("skip_implicits") is False
-        )
-        if not (is_named or told):
-            return False
-        entry.at("path_policies").only(_PATH_POLICIES)
-        # A file is written anew. A table or a directory may be added to, as CASA's concat does.
-        anew = [each.at("remove_if_exists").flag() for each in (entry, entry.at("path_policies"))]
-        anew += [
-            entry.at("write_path").flag(),
-            not re.search("(?i)MS|Dir|URI|Tab", parameter.dtype),
-        ]
-        is_new = any(anew) and holds_paths(parameter.annotation)
-        skip = not (told or parameter.is_single_path)
-        self._add_input(field, parameter, skip, write_path=is_new)
-        return True
+        implicit, policies = parameter.implicit, policies_of(parameter, self.policies)
+        is_path, is_new = holds_paths(parameter.annotation), _is_written_anew(parameter)
+        told = policies.get("skip") is False
+        if implicit is None:
+            wanted, told = is_path, told or parameter.is_single_path
+        else:
+            told = told or policies.get("skip_implicits") is False
+            # As an input, it counts as changed in place, and is never moved out of the way.
+            wanted = is_path and not (is_new or self.native or "GLOB" in str(implicit))
+        if wanted or told:
+            self._add_input(field, parameter, not told, write_path=is_path and is_new)
+        return wanted or told
 
     def _attributes(self, section: Entry) -> dict[str, tuple[Parameter, ParamMeta]]:
         """The known parts of dynamic names. Having no field, they keep their dtype."""
@@ -150,6 +144,8 @@ class Signature:
             parameter = Parameter(name, entry, self.native)
             said = spelling(parameter, name, self.policies)
             dtype = parameter.entry.at("dtype").text()
+            if parameter.is_strict:
+                raise entry.error("a strict dataset needs a fixed name")
             found[name] = parameter, meta_of(parameter, dtype=dtype, **said)
         return found
 
@@ -188,15 +184,25 @@ class Signature:
         self.resolver.terms.append(Terms(fields[name], lower_case, pattern, defaults))
 
     def _add_products(self, entry: Entry) -> None:
-        entry.only(("for_each", "name", "implicit", "must_exist"))
+        keys = ("name", "implicit", "must_exist", "accept_existing")
+        entry.only(("for_each", *keys))
         if not self.output_patterns:
             raise entry.error("needs output_patterns, which say what names a recipe may ask for")
         for key in ("name", "implicit"):
             entry.at(key).required_text()
         variables = {name: _formula(each) for name, each in entry.at("for_each").items()}
-        rest = (_formula(entry.at(key)) for key in ("name", "implicit", "must_exist"))
+        rest = (_formula(entry.at(key)) for key in keys)
         self.resolver.products.append(Products(variables, *rest))
         self.resolver.product_names = self.output_patterns
+
+
+def _is_written_anew(parameter: Parameter) -> bool:
+    """A file is. A table or a directory may be added to, as by CASA's concat."""
+    entry = parameter.entry
+    entry.at("path_policies").only(_PATH_POLICIES)
+    marks = [each.at("remove_if_exists") for each in (entry, entry.at("path_policies"))]
+    is_marked = any(mark.flag() for mark in (*marks, entry.at("write_path")))
+    return is_marked or bool(re.search("(?i)File|FITS", parameter.dtype))
 
 
 def _formula(entry: Entry) -> Formula:

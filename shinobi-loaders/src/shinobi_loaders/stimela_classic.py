@@ -1,5 +1,7 @@
 """Cabs in the `parameters.json` format of Stimela classic."""
 
+import json
+import re
 from functools import reduce
 from operator import or_
 from pathlib import Path
@@ -16,6 +18,7 @@ from shinobi_loaders.cab_files import wranglers_of
 from shinobi_loaders.entries import Entry, near_miss, raising
 from shinobi_loaders.values import coerce, guess
 
+_PAIR = re.compile(rb"(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 _KEYS = (
     *("name", "info", "dtype", "default", "required", "choices", "io", "check_io", "mapping"),
     *("delimiter", "positional", "prefix", "deprecated"),
@@ -35,7 +38,8 @@ def loads(text: str) -> Cab:
 
 
 def _build(data: bytes, origin: str) -> Cab:
-    # JSON is YAML, and our reader of that knows lines and has limits.
+    # JSON is YAML, bar its surrogate pairs, and our reader of that knows lines and has limits.
+    data = _PAIR.sub(lambda pair: json.loads(b'"%s"' % pair[0]).encode(), data)
     root = Entry(parse_yaml(data, origin), origin)
     for key in () if "parameters" in root.section() else root.section():
         if near_miss(key, ["parameters"]):

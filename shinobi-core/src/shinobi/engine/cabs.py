@@ -10,6 +10,7 @@ from shinobi.plan import Task
 from shinobi.plan.tasks import RUN_FIELDS
 from shinobi.rerun.transaction import Transaction
 from shinobi.results import BackendRun, StepResult
+from shinobi.schema.paths import declared_output_dirs
 from shinobi.schema.scope import Cab
 from shinobi.schema.validation import validate_outputs
 
@@ -22,6 +23,9 @@ def run_cab(attempt: Attempt, transaction: Transaction, cab: Cab, inputs: BaseMo
     task, findings = attempt.task, attempt.findings
     sandbox = _sandbox(attempt, transaction)
     argv = sandbox.prepare() if sandbox else task.argv
+    if not sandbox and (task.traits.roles.outputs or cab.harvest or cab.scratch):
+        for directory, _ in declared_output_dirs(cab, task.inputs.values):
+            directory.mkdir(parents=True, exist_ok=True)
     outcome = run_command(attempt, cab, argv, sandbox.path if sandbox else None)
     values = _plain_outputs(task, outcome) | findings.outputs()
     returncode = outcome.returncode or int(findings.problem is not None)

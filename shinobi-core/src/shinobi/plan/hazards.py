@@ -97,6 +97,10 @@ class Products:
         if task.ghost or task.traits.driven:
             return
         for access in task.accesses:
+            meta = task.scope.field_meta.get(access.field)
+            if access.mode is Mode.CHANGE and meta and meta.must_exist is False:
+                # Added to by whoever comes, as a directory of logs is.
+                continue
             if access.certain and (task, access.path) not in self._seen and self._creates(access):
                 creators = self._creators[access.path]
                 place = bisect_left(creators, task.position, key=by_position)

@@ -37,3 +37,8 @@ cab:
       =IF(each.timed or each.band == "per-band",
         GLOB("{current.prefix}{each.tail}"), "{current.prefix}{each.tail}")
     must_exist: =each.kind not in LIST("residual", "model") or IFSET(current.niter, SELF, 0) > 0
+    accept_existing: >-
+      =CASES(
+        each.kind == "model", IFSET(current.continue),
+        each.kind == "psf", IFSET(current.reuse-psf),
+        each.kind == "dirty", IFSET(current.reuse-dirty))
