@@ -20,6 +20,8 @@ from shinobi.store.journal import FORMAT, line_of, records_in
 _FICLONE = 0x40049409
 # How many earlier copies of a file are searched for its blocks.
 _EARLIER = 8
+# Up to this size, a place in a pack is cheaper than a clone with an fsync of its own.
+_TINY = 1 << 16
 
 
 class Copy(NamedTuple):
@@ -117,7 +119,9 @@ class Snapshots:
             with closing(PackWriter(self._objects, allowance, meter)) as writer:
                 for name in wanted:
                     copy = self._by_content.get(files[name].content)
-                    copy = copy or (self._clone(name) if reflink and files[name].size else None)
+                    copy = copy or (
+                        self._clone(name) if reflink and files[name].size > _TINY else None
+                    )
                     if copy is None and files[name].size > allowance and not self._by_name[name]:
                         raise OverAllowanceError
                     copies[name] = copy or self._pack(name, writer)
