@@ -73,6 +73,13 @@ def test_code_can_define_functions_for_a_pool_of_processes():
     assert code(source, "inputs: {k: int = 3}\noutputs: {r: List}")().r == [6]
 
 
+def test_code_is_cached_by_its_source_and_runs_in_a_sandbox():
+    rest = "inputs: {f: File}\noutputs: {r: str}"
+    options = {"f": write("in.txt", "a"), "cache": True, "sandbox": True}
+    results = [code(f"r = open(f).read() * {n}", rest)(**options) for n in (1, 1, 2)]
+    assert [(each.r, each.cached) for each in results] == [("a", False), ("a", True), ("aa", False)]
+
+
 MODULE = """
     import click
 

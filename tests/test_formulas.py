@@ -169,6 +169,26 @@ def test_a_glob_is_made_after_the_run_and_takes_values_as_names():
         argv(c)
 
 
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_a_glob_does_not_find_what_an_earlier_run_of_the_step_left(sandbox):
+    text = "args: ['{current.n}.x']\ninputs: {n: {policies: {skip: true}}}\n"
+    c = cab(text + "outputs: {o: {dtype: 'List[File]', implicit: =GLOB(*.x)}}", "touch")
+    make(["mine.x"])
+    assert c(n=1, sandbox=sandbox).o == [Path("1.x"), Path("mine.x")]
+    assert c(n=2, sandbox=sandbox).o == [Path("2.x"), Path("mine.x")]
+
+
+def test_a_changed_glob_is_not_a_cache_hit():
+    def found(pattern):
+        c = cab(
+            f"outputs: {{o: {{dtype: File, implicit: =GLOB({pattern})}}}}", "sh -c 'touch a.x b.x'"
+        )
+        result = c(cache=True)
+        return result.o.name, result.cached
+
+    assert [*map(found, ["a*", "a*", "b*"])] == [("a.x", False), ("a.x", True), ("b.x", False)]
+
+
 def test_formulas_wait_for_earlier_steps():
     first = sh(
         "touch 1.dat; echo 4",

@@ -66,6 +66,7 @@ def test_a_librarys_cab_runs_by_name_and_nothing_of_the_library_is_imported(ninj
     assert ninja("run", f"{file}:wsclean", *given, "--dryrun") == line
     terms = ["--solver.terms", "K", "--K.type", "delay", "--input_ms.path", "a.ms", "--dryrun"]
     assert " K.type=delay K.solve_per=antenna " in ninja("run", "cultcargo/quartical", *terms)
+    assert "can't be a term" in ninja.fails("run", "quartical", *terms, "--solver.terms", "[G,B]")
     assert "Prefix of output products  [required]" in ninja("run", "wsclean", "--help")
     assert "did you mean 'wsclean'" in ninja.fails("run", "wsclen")
     code = "import sys, shinobi.cabs as c\n"
@@ -106,7 +107,7 @@ def test_getting_one_cab_does_not_build_the_others_and_check_does(ninja):
           flavour: {command: t, flavour: pyhton}
     """
     write("c.yml", text)
-    assert "Flie" not in ninja("run", "c.yml:good")
+    assert "Flie" not in ninja("run", f"{write('C.YML', text)}:good")
     report = ninja.fails("cabs", "check", "c.yml").splitlines()
     assert report[0].startswith("c.yml:broken: c.yml:3: cabs.broken.inputs.x.dtype: unknown dtype")
     assert "c.yml:4: cabs.formula.inputs.x.default: unknown parameter 'y'" in report[1]
@@ -137,6 +138,22 @@ def test_wsclean_continues_from_the_model_that_it_left():
     make(dirs=["a.ms"])
     run = partial(wsclean, ms="a.ms", prefix="x", size=8, scale=1)
     assert [run().stdout, run().stdout, run(continue_=True).stdout] == ["", "", "more\n"]
+
+
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_a_cached_run_gives_wscleans_images_again(sandbox):
+    script = "touch o/x-MFS-dirty.fits o/x-MFS-image.fits o/x-0000-image.fits"
+    wsclean = cult_cargo("wsclean.yml")["wsclean"]
+    wsclean = wsclean.model_copy(update={"command": f"sh -c '{script}'"})
+    make(dirs=["a.ms"])
+    run = partial(wsclean, ms="a.ms", prefix="o/x", size=8, scale=1, nchan=2)
+    first, second = (run(cache=True, sandbox=sandbox) for _ in range(2))
+    assert (first.cached, second.cached) == (False, True)
+    for result in (first, second):
+        assert dict(result.outputs)["restored.mfs"] == Path("o/x-MFS-image.fits")
+        assert dict(result.outputs)["restored.per-band"] == [Path("o/x-0000-image.fits")]
+    Path("o/x-0000-image.fits").unlink()
+    assert not run(cache=True, sandbox=sandbox).cached
 
 
 def test_quartical_has_its_default_term_and_its_steps_share_a_log_directory():

@@ -57,6 +57,11 @@ def test_the_manuals_plugin_works(ninja, manuals_plugin):
     assert re.search(r"my_plugin \(my_plugin 1.0\)\n(  .*\n)*  backends: polite", ninja("plugins"))
 
 
+def test_the_manuals_loader_and_flavour_work(ninja, manuals_plugin):
+    Path("greet.sh").write_text("echo hello | tr a-z A-Z")
+    assert "[greet] HELLO" in ninja("run", "greet.sh")
+
+
 def test_a_broken_plugin_is_reported_and_the_rest_load(ninja, install, manuals_plugin):
     install("broken", "import no_such_module")
     install("misspelt", "from shinobi import hookimpl\n@hookimpl\ndef shinobi_event(evnt): pass")

@@ -4,13 +4,20 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
 from pydantic import ValidationError
 
 from published import argv, cab, make, write
-from shinobi.exceptions import CabLoadError, ConfigLoadError
+from shinobi.exceptions import (
+    CabLoadError,
+    ConfigLoadError,
+    ParameterError,
+    UnsupportedFlavourError,
+)
 from shinobi.loaders import stimela_classic
 from shinobi.loaders.worker_schema import load_worker_schema
 from shinobi.loaders.yaml_cab import CabLoadWarning, load_file
+from shinobi.policies import build_argv
 from shinobi.steps.schema import readonly_path_fields
 
 HEADS = {"cab": "cabs:\n c:\n  command: t\n  inputs:\n", "worker": "name: w\n\n\ninputs:\n"}
@@ -84,6 +91,14 @@ def test_a_mistake_is_reported_with_file_line_and_key(kind, second, problem):
 def test_an_unknown_dtype(kind, written):
     with pytest.raises(kind.error, match=r"^f.yml:5: .*inputs.x.*'Flie'; did you mean 'File'"):
         kind.model(written)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"), [("\tdtype: int", "tab"), ("  dtype:\xa0int", "no-break"), ("```", "fence")]
+)
+def test_a_slip_that_is_hard_to_see_is_named(kind, line, cause):
+    with pytest.raises(kind.error, match=f"line 6 .*{cause}"):
+        kind.model("x:", line, "  default: 1")
 
 
 def test_a_key_of_another_program_is_only_a_warning(kind):
@@ -270,3 +285,80 @@ def test_mistakes_in_a_classic_cab():
         stimela_classic.loads(text[:-20])
     with pytest.warns(CabLoadWarning, match=r"<text>:20: .*did you mean 'default'"):
         stimela_classic.loads(text.replace("default", "defualt"))
+
+
+FULL = """
+    lib: {common: {n: int = 1}, host: h}
+    cabs:
+      c:
+        command: t
+        args: [a]
+        flavour: {kind: binary}
+        image: {registry: r, name: n, version: v}
+        defaults: {n: 2}
+        policies: {replace: {_: "-"}, explicit_true: 1, format_list: ["{0}"]}
+        backend:
+          select: [native]
+          singularity: {env: {A: b}, bind_dirs: {d: {host: =config.lib.host}}}
+        management: {environment: {A: b}, wranglers: {"(?P<w>.)": ["PARSE_OUTPUT:w:int"]}}
+        dataset_accesses: [{field: ms, mode: read}]
+        input_patterns: [{separator: "-", segments: [{regex: .+}, {attrs: {a: {dtype: int}}}]}]
+        output_patterns: [{segments: [{attrs: {p: {}}}]}]
+        dynamic_inputs: {for_each: terms, inputs: {g: int = 1}}
+        dynamic_outputs: {for_each: {x: [1]}, name: p, implicit: f, must_exist: false}
+        inputs:
+          _use: lib.common
+          _scrub: ["x*"]
+          _include: ["gone[optional]"]
+          ms: {dtype: MS, must_exist: false, policies: {positional: true}, abbreviation: m}
+          terms: {dtype: "List[str]", default: [G], element_choices: [G], max_length: 3}
+          s: {default: a, string_pattern: a, nullable: false, nom_de_guerre: t}
+        outputs:
+          w: int
+          o: {dtype: File, implicit: "{current.n}", path_policies: {mkdir_parent: true}}
+"""
+JUNK = [None, "", "x y", "=", "{", -1, True, [], [[None]], ["a", {"b": 1}], {}, {"a": {"b": []}}]
+
+
+def with_one_junk_value(value):
+    yield from JUNK
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from (value | {key: junk} for junk in with_one_junk_value(item))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from ([*value[:index], j, *value[index + 1 :]] for j in with_one_junk_value(item))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("sample", "load"),
+    [
+        (
+            FULL,
+            lambda path: [build_argv(c, dict(c.inputs_model())) for c in load_file(path).values()],
+        ),
+        (
+            WORKER.replace("(pipeline)", ""),
+            lambda p: load_worker_schema(p).inputs_model.model_rebuild(),
+        ),
+        (
+            json.dumps(CLASSIC, ensure_ascii=False),
+            lambda p: stimela_classic.load_file(p).inputs_model.model_rebuild(),
+        ),
+    ],
+    ids=["cab", "worker", "classic"],
+)
+def test_a_value_of_the_wrong_shape_anywhere_loads_or_gives_our_error(sample, load):
+    write("base.yml", "libs: {base: {}}")
+    load(write("f.yml", sample))
+    refusals = []
+    for document in with_one_junk_value(yaml.safe_load(sample)):
+        try:
+            load(write("f.yml", json.dumps(document)))
+        except (CabLoadError, ConfigLoadError) as error:
+            refusals.append(str(error))
+        except (ParameterError, UnsupportedFlavourError, ValidationError):
+            pass  # It loaded, and then the inputs didn't suit it.
+    assert len(refusals) > 100
+    assert [each for each in refusals if not each.startswith("f.yml")] == []

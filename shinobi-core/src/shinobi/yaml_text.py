@@ -3,6 +3,7 @@
 The declared type decides later what `010` or `no` means, not YAML 1.1.
 """
 
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,12 @@ MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
 _NULLS = ("", "~", "null", "Null", "NULL")
 _NO_KEY = object()
+_SLIPS = {
+    r"^ *\t": "is indented with a tab, and YAML needs spaces",
+    r"(^|:) *\xa0": "has a no-break space, which must be a plain one",
+    r"^\s*```": "is a Markdown fence, so remove it",
+    r"^\s*/[/*]": "is a comment of a kind that isn't allowed here, so remove it",
+}
 
 
 class YamlError(ValueError):
@@ -67,7 +74,8 @@ def parse_yaml(text: str | bytes, origin: str, *, keep_faults: bool = False) -> 
             builder.take(event)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise YamlError(f"{origin}:{line}: {error.problem} {error.context or ''}".strip()) from None
+        problem = f"{error.problem} {error.context or ''}".strip()
+        raise YamlError(f"{origin}:{line}: {problem}{_likely_cause(text, line)}") from None
     except yaml.YAMLError as error:
         problem = str(error).splitlines()[0]
         raise YamlError(f"{origin}: {problem}; save it as UTF-8 text") from None
@@ -75,6 +83,16 @@ def parse_yaml(text: str | bytes, origin: str, *, keep_faults: bool = False) -> 
     if len(documents) > 1:
         raise YamlError(f"{origin}: holds several documents; remove the '---' between them")
     return documents[0] if documents else None
+
+
+def _likely_cause(text: str | bytes, line: int) -> str:
+    """The parser often stumbles only on the line after the slip."""
+    lines = (text if isinstance(text, str) else text.decode(errors="replace")).split("\n")
+    for number in range(min(line, len(lines)), max(line - 2, 0), -1):
+        for pattern, cause in _SLIPS.items():
+            if re.search(pattern, lines[number - 1]):
+                return f"; line {number} {cause}"
+    return ""
 
 
 class _Open:

@@ -53,8 +53,8 @@ UNSET = Word.UNSET
 class Names(Protocol):
     """What a formula can see."""
 
-    #: False while files may still be made that a formula would find.
-    files_ready: bool
+    def matches(self, pattern: str) -> list[str]:
+        """The paths that match, sorted. Raises NotYetError while more may be made."""
 
     def lookup(self, name: str) -> Any:
         """The value of a dotted name, or UNSET. Raises FormulaError or NotYetError."""
@@ -323,9 +323,7 @@ class _Evaluation:
                 pattern = self.fill(text, glob.escape)
             case _:
                 pattern = self.value(node)
-        if not self.names.files_ready:
-            raise NotYetError
-        return sorted(glob.glob(os.path.expanduser(pattern)))
+        return self.names.matches(os.path.expanduser(pattern))
 
 
 def _name_of(node: ast.expr) -> str | None:

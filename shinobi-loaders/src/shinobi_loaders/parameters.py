@@ -99,6 +99,14 @@ def _longhand(entry: Entry) -> Entry:
     return entry._replace(value=section)
 
 
+def choices_of(listed: list[Entry], annotation: Any) -> list[Any]:
+    """The values of a list of choices, which must each be a single one."""
+    for choice in listed:
+        if isinstance(choice.value, list | dict):
+            raise choice.error("a choice must be a single value")
+    return [choice.typed(annotation) for choice in listed]
+
+
 class Parameter:
     """What a document says of one parameter. A formula stays as it was written.
 
@@ -156,11 +164,13 @@ class Parameter:
         if not listed:
             return None
         types = [t for each in alternatives(self.annotation) for t in item_types(each) or [each]]
-        return [choice.typed(reduce(or_, types or [Any])) for choice in listed]
+        return choices_of(listed, reduce(or_, types or [Any]))
 
     def constraints(self) -> list[Any]:
         """The limits of its length and spelling."""
         limits = {key: self.entry.at(key).typed(int) for key in ("min_length", "max_length")}
+        for key in [key for key, limit in limits.items() if limit and not 0 < limit < 2**31]:
+            raise self.entry.at(key).error("this is not a possible length")
         if (pattern := self.entry.at("string_pattern")).value is not None:
             if alternatives(self.annotation) != [str]:
                 raise pattern.error(f"this is for the dtype str, not {self.dtype}")

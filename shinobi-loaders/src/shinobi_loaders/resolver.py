@@ -1,7 +1,9 @@
 """A loaded cab's formulas and dynamic parameters, worked out from one step's inputs."""
 
+import glob
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -30,6 +32,11 @@ class Formula(NamedTuple):
     implicit: bool = False
     required: bool = False
     fallback: Any = None
+
+    @property
+    def has_glob(self) -> bool:
+        """Whether it looks for files by a pattern."""
+        return "GLOB" in str(self.source)
 
     def value(self, names: "Context") -> Any:
         """Raises ParameterError, naming the field, or NotYetError."""
@@ -82,6 +89,7 @@ class CabResolver(Resolver):
     products: list[Products] = field(default_factory=list)
     product_names: list[ParamPattern] = field(default_factory=list)
     native: bool = False
+    has_globs: bool = False
 
     def __deepcopy__(self, memo: Any) -> "CabResolver":
         return self
@@ -130,6 +138,17 @@ class CabResolver(Resolver):
             return {p.name: p.paths for p in self._products(values, False) if not p.existing}
         except NotYetError:
             return {}
+
+    def globs(self, values: Values) -> list[str]:
+        context = _NotingContext(self, values)
+        for formula in self.output_formulas.values():
+            context.note(formula)
+        with suppress(NotYetError):
+            for products in self.products:
+                for _ in _combinations(list(products.variables.items()), context):
+                    if not products.accept_existing.value(context):
+                        context.note(products.path)
+        return context.patterns
 
     def finish(self, scope: Scope, values: Values, outputs: Values) -> dict[str, Any]:
         context = Context(self, values, True, scope)
@@ -186,7 +205,10 @@ def _with_terms(terms: Terms, values: dict[str, Any], scope: Scope) -> dict[str,
     dynamic = {}
     for term in names:
         for attr, default in terms.defaults.items():
-            name = terms.pattern.spell(attr, term)
+            if not terms.pattern.matches(name := terms.pattern.spell(attr, term)):
+                raise ParameterError(
+                    f"{terms.field}: {term!r} can't be a term; give each by itself"
+                )
             if (value := values.get(name, default)) is not None or name in values:
                 dynamic[name] = value
     for name in values.keys() - dynamic.keys() - scope.inputs_model.__pydantic_fields__.keys():
@@ -224,6 +246,12 @@ class Context:
         if not is_known(value):
             raise NotYetError
         return UNSET if value is None else _as_data(value)
+
+    def matches(self, pattern: str) -> list[str]:
+        """See `formulas.Names`."""
+        if not self.files_ready:
+            raise NotYetError
+        return sorted(glob.glob(pattern))
 
     def input(self, name: str) -> Any:
         """The value of an input, which its formula gives unless the caller did."""
@@ -270,7 +298,8 @@ class Context:
         try:
             value = self._once(name, formula)
         except NotYetError:
-            return Unknown(f"<{name}>")
+            # With the formula, so that a step's cache key changes when that does.
+            return Unknown(f"<{name} {formula.source}>")
         single, items = split_types(model.model_fields[name].annotation)
         if isinstance(value, list) and not items and Any not in single:
             if len(value) > 1:
@@ -289,6 +318,24 @@ class Context:
             finally:
                 self._open.pop()
         return self._results[name]
+
+
+class _NotingContext(Context):
+    """Finds no file, and notes what was looked for."""
+
+    def __init__(self, cab: CabResolver, values: Values) -> None:
+        super().__init__(cab, values, files_ready=False)
+        self.patterns: list[str] = []
+
+    def matches(self, pattern: str) -> list[str]:
+        self.patterns.append(pattern)
+        return []
+
+    def note(self, formula: Formula) -> None:
+        # A formula may well fail for want of a match.
+        with suppress(NotYetError, ParameterError):
+            if formula.has_glob:
+                formula.value(self)
 
 
 def _as_data(value: Any) -> Any:

@@ -1,9 +1,10 @@
 """A cab's inputs and outputs: their models, their metadata and their formulas."""
 
 import re
+from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from shinobi import Mutability, ParamMeta, ParamPattern, ParamSegment
 from shinobi.exceptions import unknown
@@ -110,6 +111,7 @@ class Signature:
         else:
             if formula:
                 self.resolver.output_formulas[field] = formula
+                self.resolver.has_globs |= formula.has_glob
             renamed = parameter.name != field and field not in self.inputs
             meta = meta_of(parameter, nom_de_guerre=parameter.name if renamed else None)
             self.meta = merge_field_meta(self.meta, {field: meta})
@@ -176,7 +178,7 @@ class Signature:
             n: meta.model_copy(update={"dtype": p.dtype}) for n, (p, meta) in attributes.items()
         }
         sections = {re.escape(each.partition(".")[0]) for each in fields if "." in each}
-        term = rf"(?!(?:{'|'.join(sorted(sections))})\.)[^.]+"
+        term = rf"(?!(?:{'|'.join(sorted(sections))})\.)[\w-]+"
         pattern = ParamPattern(segments=[ParamSegment(regex=term), ParamSegment(attrs=attrs)])
         defaults = {n: parameter.default for n, (parameter, _) in attributes.items()}
         self.input_patterns.append(pattern)
@@ -193,7 +195,10 @@ class Signature:
         variables = {name: _formula(each) for name, each in entry.at("for_each").items()}
         rest = (_formula(entry.at(key)) for key in keys)
         self.resolver.products.append(Products(variables, *rest))
+        self.resolver.has_globs |= self.resolver.products[-1].path.has_glob
         self.resolver.product_names = self.output_patterns
+        # So that they are paths again when they come back from the cache.
+        self.outputs["__pydantic_extra__"] = dict[str, Path | list[Path]], Field(init=False)
 
 
 def _is_written_anew(parameter: Parameter) -> bool:

@@ -16,6 +16,7 @@ from shinobi.schema.modelgen import define_field, model_of
 from shinobi.yaml_text import parse_yaml, read_bytes
 from shinobi_loaders.cab_files import wranglers_of
 from shinobi_loaders.entries import Entry, near_miss, raising
+from shinobi_loaders.parameters import choices_of
 from shinobi_loaders.values import coerce, guess
 
 _PAIR = re.compile(rb"(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
@@ -75,7 +76,7 @@ def _build(data: bytes, origin: str) -> Cab:
 
 def _parameter(entry: Entry, renamed: bool, policies: Policies) -> tuple[Any, ParamMeta]:
     annotation = _annotation(entry)
-    choices = [guess(choice.value) for choice in entry.at("choices").each()] or None
+    choices = choices_of(entry.at("choices").each(), Any) or None
     info = entry.at("info").text()
     if choices:
         info = f"{info or ''} (choices: {', '.join(map(str, choices))})".lstrip()

@@ -39,7 +39,7 @@ def load_target(spec: str) -> Scope | StepRef:
     path = Path(source if colon else spec)
     if path.suffix != ".py":
         with showing_warnings():
-            if path.suffix in (*_CAB_FILES, *offers("shinobi_loaders")):
+            if path.suffix.lower() in (*_CAB_FILES, *offers("shinobi_loaders")):
                 return load_from_file(path, name if colon else None)
             if not colon and (found := _from_library(spec)):
                 return found
@@ -57,16 +57,16 @@ def load_target(spec: str) -> Scope | StepRef:
 
 def cabs_in(path: Path) -> Mapping[str, Scope]:
     """The cabs of a file, as the loader for its suffix reads them."""
-    loaders = offers("shinobi_loaders")
-    if path.suffix not in loaders:
-        if path.suffix in _CAB_FILES:
+    loaders, suffix = offers("shinobi_loaders"), path.suffix.lower()
+    if suffix not in loaders:
+        if suffix in _CAB_FILES:
             raise MissingPluginError(f"to read {path}, install the package shinobi-loaders")
         raise CabLoadError(unknown("suffix", path.suffix, loaders, f"of {path}"))
     if not path.exists():
         raise CabLoadError(
             unknown("file", str(path), map(str, path.parent.glob(f"*{path.suffix}")))
         )
-    cabs: Mapping[str, Scope] = loaders[path.suffix](path)
+    cabs: Mapping[str, Scope] = loaders[suffix](path)
     return cabs
 
 

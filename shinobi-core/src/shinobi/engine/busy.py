@@ -33,8 +33,8 @@ class Busy:
         with self._changed:
             while paths and (rival := self._rival(paths, callers)):
                 self._wait(task, callers, rival)
-            for other in self._held if task.scope.harvest or task.families else ():
-                if other not in callers and (other.scope.harvest or other.families):
+            for other in self._held if task.scope.harvests() or task.families else ():
+                if other not in callers and (other.scope.harvests() or other.families):
                     task.neighbours.append(other)
                     other.neighbours.append(task)
             self._held[task] = paths

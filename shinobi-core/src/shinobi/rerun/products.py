@@ -46,7 +46,7 @@ class Products:
         self._session, self._task, self._observer = session, task, observer
         self._declared = footprint.products
         self._inputs = {*footprint.datasets, *footprint.reads}.difference(footprint.products)
-        self._has_patterns = not task.traits.driven and bool(task.scope.harvest or task.families)
+        self._has_patterns = not task.traits.driven and bool(task.scope.harvests() or task.families)
         #: Declared paths that were not there, and earlier products with where they are now.
         self._new: list[str] = []
         self._moved: dict[str, str] = {}

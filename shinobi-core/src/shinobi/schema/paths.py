@@ -106,6 +106,7 @@ def filled_globs(scope: Scope, prepared: Mapping[str, Any]) -> list[str]:
         filled = [_fill(scope, pattern, values) for pattern in scope.harvest]
     except ValueError as error:
         raise ParameterError(f"harvest: {error}") from None
+    filled += scope.resolver.globs(prepared) if scope.resolver else ()
     return [pattern for pattern in filled if isinstance(pattern, str)]
 
 

@@ -13,6 +13,9 @@ Values = Mapping[str, Any]
 class Resolver(ABC):
     """A scope's formulas. Any value may be `Unknown`, and any method may raise ParameterError."""
 
+    #: Whether `globs` ever gives any.
+    has_globs = False
+
     @abstractmethod
     def computes(self, name: str) -> bool:
         """Whether the implicit input or the output `name` gets its value from here."""
@@ -39,6 +42,10 @@ class Resolver(ABC):
     @abstractmethod
     def dynamic_outputs(self, values: Values) -> dict[str, Any]:
         """The paths that a run with these inputs gives besides the fields of its model."""
+
+    @abstractmethod
+    def globs(self, values: Values) -> list[str]:
+        """The patterns by which it will find outputs. They count as `harvest` patterns."""
 
     @abstractmethod
     def finish(self, scope: "Scope", values: Values, outputs: Values) -> dict[str, Any]:

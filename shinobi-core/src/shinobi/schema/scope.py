@@ -94,6 +94,10 @@ class Scope(Declaration):
             or self.match_output_pattern(name) is not None
         )
 
+    def harvests(self) -> bool:
+        """Whether some of its products are told by glob patterns."""
+        return bool(self.harvest) or (self.resolver is not None and self.resolver.has_globs)
+
     def computes(self, name: str) -> bool:
         """Whether the resolver gives `name` its value."""
         return self.resolver is not None and self.resolver.computes(name)
