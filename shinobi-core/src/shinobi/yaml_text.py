@@ -86,9 +86,9 @@ def parse_yaml(text: str | bytes, origin: str, *, keep_faults: bool = False) -> 
 
 
 def _likely_cause(text: str | bytes, line: int) -> str:
-    """The parser often stumbles only on the line after the slip."""
+    """The parser often stumbles only a line or two after the slip."""
     lines = (text if isinstance(text, str) else text.decode(errors="replace")).split("\n")
-    for number in range(min(line, len(lines)), max(line - 2, 0), -1):
+    for number in range(min(line, len(lines)), max(line - 3, 0), -1):
         for pattern, cause in _SLIPS.items():
             if re.search(pattern, lines[number - 1]):
                 return f"; line {number} {cause}"
