@@ -228,6 +228,17 @@ def test_directories_are_made_for_outputs_and_an_output_directory_is_added_to():
     assert Path("a/b/f").is_file() and Path("m/x").is_file()
 
 
+def test_a_named_output_may_be_one_of_the_inputs():
+    c = cab(
+        "policies: {positional: true}\ninputs: {a: File}\n"
+        "outputs: {b: {dtype: File, policies: {format: '-o{0}'}}}",
+        "sort",
+    )
+    write("f", "2\n1\n")
+    assert c(a="f", b="f").success
+    assert Path("f").read_text() == "1\n2\n"
+
+
 def test_choices_limit_a_value_or_each_item():
     c = cab("""
         inputs:

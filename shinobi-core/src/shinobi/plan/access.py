@@ -123,6 +123,14 @@ class Roles:
         for name, text in ((name, leaf) for name, value in texts for leaf in leaves(value)):
             if isinstance(text, str) and text and os.path.exists(f"{text}/table.dat"):
                 given += _accesses(name, text, self._role(name)[0], False, True)
+        # To write where one of its own inputs is, is to change that in place.
+        if read := {access.path for access in given if access.needed}:
+            given = [
+                a._replace(mode=Mode.CHANGE, needed=True)
+                if a.mode is Mode.CREATE and a.path in read
+                else a
+                for a in given
+            ]
         given += (member for member in members if member.kept)
         fields = self._scope.outputs_model.__pydantic_fields__
         products = [
