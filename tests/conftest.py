@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from engines import ENGINES, use_engine
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )
@@ -103,3 +105,10 @@ def small_workspace(monkeypatch):
 @pytest.fixture(params=["workspace", "reflink_workspace"])
 def either_workspace(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request, workspace, monkeypatch):
+    """Each real container engine in turn, as the default backend."""
+    monkeypatch.setenv("SHINOBI_BACKEND__DEFAULT", request.param)
+    return use_engine(request.param, monkeypatch)

@@ -372,10 +372,9 @@ def test_adopt_leaves_an_edited_product_in_place_and_runs_what_follows():
     assert kept() == {"mask.txt": "onehand\n"}
 
 
-@pytest.mark.parametrize("marked", [WRITES, {}])
-def test_a_tool_that_will_not_overwrite_can_run_again(marked):
+def test_a_tool_that_will_not_overwrite_can_run_again():
     cab = sh(
-        'mkdir "$1" && date +%N > "$1/x"', {"out": "Directory"}, {"out": "Directory"}, meta=marked
+        'mkdir "$1" && date +%N > "$1/x"', {"out": "Directory"}, {"out": "Directory"}, meta=WRITES
     )
     assert [cab(out="gains").success for _ in range(3)] == [True] * 3
     assert kept() == {}

@@ -1,5 +1,6 @@
 """The example, on the real tools, against the same reduction by hand."""
 
+import json
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from engines import use_engine
 from kit import wait_until
 from published import CULT_CARGO, install
 
@@ -70,6 +72,25 @@ def test_the_recipe_equals_the_script_pixel_for_pixel(ninja, workspace, by_hand)
     assert float(output.rpartition("peak_rms = ")[2].split()[0]) > 2900
     assert_same_reduction(workspace, by_hand, rounds=3)
     assert Path("before-after.png").read_bytes().startswith(b"\x89PNG")
+
+
+@real_tools
+@pytest.mark.parametrize("name", ["podman", "apptainer"])
+def test_in_containers_it_gives_the_same_pixels(
+    name, ninja, workspace, tmp_path, by_hand, monkeypatch
+):
+    use_engine(name, monkeypatch)
+    root = tmp_path / "image"
+    subprocess.run([EXAMPLE / "make-image", root, *["podman"] * (name == "podman")], check=True)
+    if name == "apptainer":
+        overrides = json.dumps({"localhost/shinobi-selfcal:1": str(root)})
+        monkeypatch.setenv("SHINOBI_BACKEND__IMAGES__OVERRIDES", overrides)
+    simulate()
+    ninja("--backend", name, "run", RECIPE, *INPUTS, "--quiet", "--provenance", "-j", 2)
+    assert_same_reduction(workspace, by_hand, rounds=3)
+    (manifest,) = Path(".shinobi/runs").iterdir()
+    steps = json.loads(manifest.read_text())["steps"]
+    assert sum(step.get("containerized", False) and not step["skipped"] for step in steps) == 5
 
 
 def fresh_run(ninja, directory, *options):

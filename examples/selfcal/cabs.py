@@ -9,6 +9,8 @@ from shinobi import Cab, Mutability, ParamMeta, ParamPattern, ParamSegment, Poli
 
 # One thread everywhere, so that every run gives the same pixels.
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+# For the container backends; make-image builds it. The two Python tools always run natively.
+IMAGE = "localhost/shinobi-selfcal:1"
 CHANGES_MS = {"ms": Mutability.MUTABLE}
 
 
@@ -27,6 +29,7 @@ aoflagger = Cab(
     name="aoflagger",
     info="Flag radio interference.",
     command="aoflagger",
+    image=IMAGE,
     env=ONE_THREAD,
     inputs_model=FlagInputs,
     outputs_model=SameMS,
@@ -59,6 +62,7 @@ wsclean = Cab(
     name="wsclean",
     info="Image and deconvolve, leaving the model in MODEL_DATA.",
     command="wsclean",
+    image=IMAGE,
     env=ONE_THREAD,
     inputs_model=ImageInputs,
     outputs_model=ImageOutputs,
@@ -89,6 +93,7 @@ breizorro = Cab(
     name="breizorro",
     info="Make a mask of the sources in an image.",
     command="breizorro",
+    backend="native",
     env=ONE_THREAD,
     inputs_model=MaskInputs,
     outputs_model=MaskOutputs,
@@ -121,6 +126,7 @@ quartical = Cab(
     name="quartical",
     info="Solve for antenna gains against a model, and write corrected data.",
     command="goquartical",
+    backend="native",
     env=ONE_THREAD,
     inputs_model=build_model(
         "SolveInputs",

@@ -57,6 +57,7 @@ class StepResult:
     venv_digest: str | None = None
     sandboxed: bool = False
     sandbox_path: str | None = None
+    code_digest: str | None = None
     resources: Resources | None = None
     sub_results: "dict[str, StepResult] | None" = None
     cache_key: str | None = None

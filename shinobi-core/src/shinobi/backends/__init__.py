@@ -7,7 +7,7 @@ and "launcher+runtime" for any other pair.
 from functools import cache
 from typing import Any, TypeVar
 
-from shinobi.backends.jobs import Backend, Exit, Job, Launcher, Runtime, Sink
+from shinobi.backends.jobs import Backend, Exit, Job, Launcher, Mount, Runtime, Sink
 from shinobi.backends.pairing import PairedBackend
 from shinobi.exceptions import UnknownBackendError, unknown
 from shinobi.plugins import offers
@@ -17,6 +17,7 @@ __all__ = [
     "Exit",
     "Job",
     "Launcher",
+    "Mount",
     "PairedBackend",
     "Runtime",
     "Sink",

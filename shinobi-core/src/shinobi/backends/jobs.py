@@ -1,15 +1,26 @@
 """The interfaces of backends: a runtime says what a job runs in, a launcher says where."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
+from shinobi.config import Settings, load_settings
 from shinobi.events import Stream
 from shinobi.resources import Resources
 from shinobi.results import BackendRun
-from shinobi.schema.scope import Cab
+from shinobi.schema.scope import Cab, Scope
 
 Sink = Callable[[Stream, bytes], None]
+
+
+class Mount(NamedTuple):
+    """The host's `source`, seen at `target`."""
+
+    source: str
+    target: str
+    writable: bool
 
 
 class Job(NamedTuple):
@@ -24,11 +35,20 @@ class Job(NamedTuple):
     #: The cab's `backend_settings`. A runtime or launcher takes those under its own name.
     settings: Mapping[str, Mapping[str, Any]] = {}
 
+    venv: str | None = None
+    #: Given only to a runtime with the capability "images".
+    mounts: Sequence[Mount] = ()
+    #: No other job, of any run, has it.
+    name: str = ""
+    #: Whether a person is at its input.
+    interactive: bool = False
+
     @classmethod
-    def of(cls, cab: Cab, argv: list[str], label: str = "", cwd: str | None = None) -> "Job":
-        """The job that runs `argv` for `cab`."""
-        label = label or cab.name
-        return cls(label, argv, cab.env, cwd, cab.image, cab.resources, cab.backend_settings)
+    def of(cls, scope: Scope, argv: list[str], label: str = "", cwd: str | None = None) -> "Job":
+        """The job that runs `argv` for `scope`."""
+        env, settings = (scope.env, scope.backend_settings) if isinstance(scope, Cab) else ({}, {})
+        where = (cwd, scope.image, scope.resources, settings, scope.venv)
+        return cls(label or scope.name, argv, env, *where, name=f"shinobi-{os.urandom(8).hex()}")
 
 
 class Exit(NamedTuple):
@@ -45,8 +65,15 @@ class Runtime(ABC):
     """What a job runs inside: the host, a virtualenv, a container."""
 
     name: ClassVar[str]
-    #: Whether jobs see the caller's own software, so that a Python step may run in process.
-    is_host: ClassVar[bool] = False
+    #: Of "images", "virtualenvs", "read-only inputs" and "memory limit".
+    capabilities: ClassVar[frozenset[str]] = frozenset()
+    #: False in a dry run, which downloads nothing.
+    may_fetch = True
+
+    @cached_property
+    def settings(self) -> Settings:
+        """Those of the run, which sets this."""
+        return load_settings()
 
     @abstractmethod
     def identify(self, job: Job) -> str:
@@ -56,8 +83,24 @@ class Runtime(ABC):
     def wrap(self, job: Job) -> Job:
         """The job that a launcher must start in order to run `job` in this runtime."""
 
-    def cleanup(self, job: Job) -> None:  # noqa: B027
-        """Remove whatever `job` has left, however it ended."""
+    def cleanup(self, job: Job, ended: Exit | None) -> None:  # noqa: B027
+        """Remove whatever `job` has left. `ended` is None if it wasn't seen to end."""
+
+    def is_host(self, job: Job) -> bool:
+        """Whether `job` would see just our own software, so that a function may run in process."""
+        return job.image is None and job.venv is None
+
+    def explain(self, job: Job, returncode: int) -> str | None:
+        """What a failure with this code means here."""
+        return None
+
+    def details(self, job: Job) -> dict[str, Any]:
+        """For the result: any of `containerized`, `image_digest`, `venv` and `venv_digest`."""
+        return {}
+
+    def pin(self, job: Job) -> str | None:
+        """A name that will always mean the job's image."""
+        return None
 
 
 class Launcher(ABC):

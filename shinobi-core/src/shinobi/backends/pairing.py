@@ -1,5 +1,6 @@
 """A backend that is a runtime on a launcher."""
 
+import os
 from codecs import getincrementaldecoder
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +8,6 @@ from typing import Any, ClassVar
 
 from shinobi.backends.capture import Capture
 from shinobi.backends.jobs import Backend, Exit, Job, Launcher, Runtime, Sink
-from shinobi.config import load_settings
 from shinobi.echo import echo
 from shinobi.events import Stream
 from shinobi.results import BackendRun
@@ -31,17 +31,20 @@ class PairedBackend(Backend):
         self, job: Job, sink: Sink, started: Callable[[Callable[[], None]], None] | None = None
     ) -> Exit:
         """Run `job` to its end. `started` is given a function that cancels it."""
+        ended = None
         try:
             handle = self.launcher.submit(self.runtime.wrap(job))
             try:
                 if started:
                     started(partial(self.launcher.cancel, handle))
-                return self.launcher.follow(handle, sink)
+                ended = self.launcher.follow(handle, sink)
             except BaseException:
                 self.launcher.cancel(handle)
                 raise
         finally:
-            self.runtime.cleanup(job)
+            self.runtime.cleanup(job, ended)
+        reason = self.runtime.explain(job, ended.returncode) if ended.returncode else None
+        return ended._replace(reason=reason) if reason else ended
 
     def run(
         self,
@@ -55,7 +58,11 @@ class PairedBackend(Backend):
         cwd: str | None = None,
         dataset_plan: Any = None,
     ) -> BackendRun:
-        job, log = Job.of(cab, argv, label, cwd), load_settings().log
+        job, log = Job.of(cab, argv, label, cwd), self.runtime.settings.log
+        if "images" in self.runtime.capabilities:
+            from shinobi.backends.mounts import mounts_for
+
+            job = job._replace(mounts=mounts_for(cab, inputs, os.path.abspath(cwd or ".")))
         kept = {name: Capture(log.capture_head_lines, log.capture_tail_lines) for name in STREAMS}
         decoders = {name: Decoder() for name in STREAMS}
 
@@ -73,4 +80,5 @@ class PairedBackend(Backend):
             stdout_dropped=out_dropped,
             stderr_dropped=err_dropped,
             reason=ended.reason,
+            **self.runtime.details(job),
         )

@@ -5,6 +5,7 @@ The watchdog runs this file as a script, so it imports only the standard library
 
 import os
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Collection
@@ -59,5 +60,8 @@ def _stamp(path: bytes, marker: str) -> None:
 if __name__ == "__main__":
     _, own_marker, *words = sys.argv
     kill(own_marker, {int(word) for word in words if word.isdigit()})
+    for word in filter(lambda word: word.startswith("!"), words):
+        with suppress(OSError):
+            subprocess.run(bytes.fromhex(word[1:]).split(b"\0"))
     for word in filter(lambda word: word.startswith("@"), words):
         _stamp(bytes.fromhex(word[1:]), own_marker)

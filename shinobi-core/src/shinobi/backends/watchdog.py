@@ -33,7 +33,7 @@ class Watchdog:
         self._pipe = None
         self._lock = threading.RLock()
         self._sessions: set[int] = set()
-        self._stamps: set[str] = set()
+        self._orders: set[str] = set()
         self._runs = 0
         self.marker = f"_SHINOBI_RUN_{os.urandom(8).hex()}"
 
@@ -42,6 +42,7 @@ class Watchdog:
         """Mark every process that is started meanwhile, by tools or by Python steps."""
         with self._lock:
             self._runs += 1
+            # The watchdog starts here, before there is a marker for it to inherit.
             self._report()
             os.environ[self.marker] = "1"
         try:
@@ -67,8 +68,15 @@ class Watchdog:
 
     def stamp_on_death(self, path: str, *, wanted: bool) -> None:
         """Have the reaper write to the file `path` once it has killed all, or no longer."""
+        self._order(f"@{os.fsencode(path).hex()}", wanted)
+
+    def run_on_death(self, argv: list[str], *, wanted: bool) -> None:
+        """Have the reaper run a command that stops what isn't our child, or no longer."""
+        self._order("!" + os.fsencode("\0".join(argv)).hex(), wanted)
+
+    def _order(self, order: str, wanted: bool) -> None:
         with self._lock:
-            (self._stamps.add if wanted else self._stamps.discard)(f"@{os.fsencode(path).hex()}")
+            (self._orders.add if wanted else self._orders.discard)(order)
             self._report()
 
     def terminate(self, grace: float) -> threading.Thread:
@@ -96,8 +104,7 @@ class Watchdog:
             os.posix_spawn(
                 "/bin/sh",
                 ["sh", "-c", _SCRIPT, "shinobi-watchdog", sys.executable, reaper.__file__],
-                {"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath}
-                | {name: value for name, value in os.environ.items() if name.startswith("LD_")},
+                {**os.environ, "PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, far_end, 0),
                     (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
@@ -107,7 +114,9 @@ class Watchdog:
             )
             os.close(far_end)
         running = (
-            [self.marker, *self._sessions, *self._stamps] if self._runs or self._sessions else []
+            [self.marker, *self._sessions, *self._orders]
+            if self._runs or self._sessions or self._orders
+            else []
         )
         with suppress(BrokenPipeError):
             os.write(self._pipe, f"{' '.join(map(str, running))}\n".encode())

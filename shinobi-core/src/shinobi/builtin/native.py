@@ -12,7 +12,6 @@ class NativeRuntime(Runtime):
     """Runs the command itself, in the caller's environment. A cab's image is not used."""
 
     name = "native"
-    is_host = True
 
     def identify(self, job: Job) -> str:
         program = job.argv[0]
@@ -29,3 +28,6 @@ class NativeRuntime(Runtime):
 
     def wrap(self, job: Job) -> Job:
         return job
+
+    def is_host(self, job: Job) -> bool:
+        return True

@@ -7,11 +7,12 @@ from shinobi.hooks import hookimpl
 
 @hookimpl
 def shinobi_backends() -> list[Any]:
-    """Programs as they are installed, run on this machine."""
+    """Programs as they are installed, or from a virtualenv, run on this machine."""
     from shinobi.builtin.local import LocalLauncher
     from shinobi.builtin.native import NativeRuntime
+    from shinobi.builtin.venv import VenvRuntime
 
-    return [NativeRuntime, LocalLauncher]
+    return [NativeRuntime, VenvRuntime, LocalLauncher]
 
 
 @hookimpl

@@ -16,7 +16,7 @@ from typing import Any, get_args
 from pydantic import BaseModel
 from xxhash import xxh3_64_hexdigest
 
-_ATOMS = (str, int, float, complex, type(None), PurePath, Enum, range)
+_ATOMS = (str, int, float, complex, type(None), PurePath, range)
 _INSTALLED = (
     sysconfig.get_path("stdlib") + os.sep,
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
@@ -70,13 +70,12 @@ class _Walker:
             name += "'"
 
     def _is_project(self, module: str | None) -> bool:
-        if module and module.partition(".")[0] == self._package != "shinobi":
-            return True
-        found = sys.modules.get(module or "")
-        return found is None or module == "__main__" or _is_project_file(_file_of(found))
+        return is_project_module(module, self._package)
 
     def describe(self, value: Any) -> Any:
         """Something whose repr changes when `value` does."""
+        if isinstance(value, Enum):
+            return repr(value), self.describe(type(value))
         if isinstance(value, _ATOMS):
             return repr(value)
         if isinstance(value, bytes | bytearray):
@@ -136,10 +135,14 @@ class _Walker:
     def _class(self, cls: type) -> Any:
         if issubclass(cls, BaseModel):
             fields = cls.model_fields.items()
-            own: Any = [(n, _types_in(f.annotation), f.default, f.metadata) for n, f in fields]
+            own: Any = [
+                (n, _types_in(f.annotation), f.default, f.default_factory, f.metadata)
+                for n, f in fields
+            ]
             own += [
                 each for each in vars(cls).values() if callable(each) or hasattr(each, "__get__")
             ]
+            own += [(name, getattr(cls, name, None)) for name in sorted(cls.__class_vars__)]
             own = [each for each in own if not type(each).__module__.startswith("pydantic")]
         else:
             hidden = ("__doc__", "__firstlineno__", "__dict__", "__weakref__", "_abc_impl")
@@ -147,16 +150,11 @@ class _Walker:
         return self.describe((cls.__bases__, own))
 
     def _function(self, function: FunctionType) -> None:
-        code, names, imports = _analysis(function.__code__)
+        code, names, imports = analysis(function.__code__)
         defaults = self.describe((function.__defaults__, function.__kwdefaults__))
         self._add(function.__qualname__, (code, defaults, self.describe(vars(function))))
-        used = {name: function.__globals__[name] for name in names if name in function.__globals__}
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        for name, cell in cells:
-            with suppress(ValueError):
-                used[name] = cell.cell_contents
         modules: list[ModuleType] = []
-        queue = list(used.items())
+        queue = list(references(function).items())
         for name, value in queue:
             # A helper that goes by its own name gets an entry for its code.
             if (description := self.describe(value)) != name.rpartition(".")[2]:
@@ -187,9 +185,27 @@ class _Walker:
 
     def _source(self, path: str, module: str, package: str) -> None:
         with open(path, "rb") as file, suppress(SyntaxError):
-            code, _, imports = _analysis(_compiled(file.read()))
+            code, _, imports = analysis(_compiled(file.read()))
             self._add(f"the module {module}", code)
             self._imports(imports, package)
+
+
+def is_project_module(module: str | None, package: str) -> bool:
+    """Whether it is the user's own, or in `package`, and not a library's."""
+    if module and module.partition(".")[0] == package != "shinobi":
+        return True
+    found = sys.modules.get(module or "")
+    return found is None or module == "__main__" or _is_project_file(_file_of(found))
+
+
+def references(function: FunctionType) -> dict[str, Any]:
+    """The globals and enclosed variables that a function uses."""
+    names, known = analysis(function.__code__)[1], function.__globals__
+    used = {name: known[name] for name in names if name in known}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            used[name] = cell.cell_contents
+    return used
 
 
 def _types_in(annotation: Any) -> Any:
@@ -206,7 +222,7 @@ def _compiled(source: bytes) -> CodeType:
 
 
 @lru_cache(maxsize=4096)
-def _analysis(code: CodeType) -> tuple[str, tuple[str, ...], tuple[tuple[int, str], ...]]:
+def analysis(code: CodeType) -> tuple[str, tuple[str, ...], tuple[tuple[int, str], ...]]:
     """A digest that ignores comments and layout, the names that are used, and what is imported."""
     steps: list[Any] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
     names, imports = dict.fromkeys(code.co_names), list[tuple[int, str]]()
@@ -214,7 +230,7 @@ def _analysis(code: CodeType) -> tuple[str, tuple[str, ...], tuple[tuple[int, st
     for each in dis.get_instructions(code):
         argument = each.argval
         if isinstance(argument, CodeType):
-            argument, inner_names, inner_imports = _analysis(argument)
+            argument, inner_names, inner_imports = analysis(argument)
             names |= dict.fromkeys(inner_names)
             imports += inner_imports
         elif each.opname == "IMPORT_NAME":

@@ -17,6 +17,9 @@ def shinobi_commands() -> dict[str, LazyCommand]:
             "shinobi.cli.workspace:workspace", "See and mend unfinished work."
         ),
         "clean": LazyCommand("shinobi.cli.clean:clean", "Delete what is no longer needed."),
+        "pull": LazyCommand("shinobi.cli.images:pull", "Fetch the images that a recipe needs."),
+        "shell": LazyCommand("shinobi.cli.images:shell", "Open a shell where a step would run."),
+        "replay": LazyCommand("shinobi.cli.replay:replay", "Repeat a run from its manifest."),
         "plugins": LazyCommand("shinobi.cli.about:plugins", "List the plugins and what they add."),
         "version": LazyCommand("shinobi.cli.about:version", "Print shinobi's version."),
     }

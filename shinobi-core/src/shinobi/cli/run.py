@@ -47,6 +47,9 @@ RUN_OPTIONS = [
     _steps_option(["--only"], "Run this step, and no other."),
     _steps_option(["--force"], "Run this step even if it hasn't changed."),
     click.Option(["--sandbox/--no-sandbox"], default=None, help="Give each cab its own directory."),
+    click.Option(
+        ["--provenance/--no-provenance"], default=None, help="Write a manifest for ninja replay."
+    ),
     *GLOBAL_OPTIONS,
 ]
 
@@ -61,6 +64,13 @@ def run(ctx: click.Context, /, target: str, arguments: Sequence[str], **_: Any) 
     `ninja run TARGET --help` lists its inputs. The options below may follow TARGET too, except
     where it has an input of the same name.
     """
+    _run(target, *parse_target(ctx, target, arguments))
+
+
+def parse_target(
+    ctx: click.Context, target: str, arguments: Sequence[str]
+) -> "tuple[Scope | StepRef, dict[str, Any], dict[str, Any]]":
+    """The target, its inputs, and our options from wherever they were given."""
     from shinobi.cli.targets import load_target
 
     loaded = load_target(target)
@@ -72,8 +82,8 @@ def run(ctx: click.Context, /, target: str, arguments: Sequence[str], **_: Any) 
             if (value := after.params[option.name or ""]) not in (None, ())
         }
         options = ctx.params | _given(ctx.obj) | _typed(ctx) | _typed(after)
-        options["set"] = (*ctx.params["set"], *after.params.get("set", ()))
-    _run(loaded, inputs, options)
+        options["set"] = (*ctx.params.get("set", ()), *after.params.get("set", ()))
+    return loaded, inputs, options
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
@@ -85,16 +95,23 @@ def _typed(ctx: click.Context) -> dict[str, Any]:
     return {n: v for n, v in ctx.params.items() if source(n) is ParameterSource.COMMANDLINE}
 
 
-def _run(target: "Scope | StepRef", inputs: dict[str, Any], options: dict[str, Any]) -> None:
-    settings = settings_from(options)
-    if options["quiet"]:
-        settings.log.stream = False
+def overrides_from(options: dict[str, Any]) -> dict[str, str]:
+    """Those of `--set`."""
     overrides = {}
     for assignment in options["set"]:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise click.UsageError(f"--set {assignment} has no value; write STEP.PARAM=VALUE")
         overrides[key] = value
+    return overrides
+
+
+def _run(
+    origin: str, target: "Scope | StepRef", inputs: dict[str, Any], options: dict[str, Any]
+) -> None:
+    settings, overrides = settings_from(options), overrides_from(options)
+    if options["quiet"]:
+        settings.log.stream = False
     from shinobi.engine import api
     from shinobi.rerun.choices import Choices
 
@@ -114,7 +131,9 @@ def _run(target: "Scope | StepRef", inputs: dict[str, Any], options: dict[str, A
         overrides=overrides,
         max_workers=options["max_workers"],
         keep_going=options["keep_going"],
+        provenance=options["provenance"],
         narrate=True,
+        origin=origin,
         **choices,
     )
     if not result.success:

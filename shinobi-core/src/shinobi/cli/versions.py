@@ -8,7 +8,7 @@ from shinobi.cli.records import print_table
 from shinobi.cli.upkeep import as_recorded, chosen_datasets, claimed
 from shinobi.exceptions import RerunError, unknown
 from shinobi.resources import format_size
-from shinobi.store.dataset import Dataset
+from shinobi.store.dataset import FOUND, Dataset
 
 _START = "start"
 
@@ -70,9 +70,10 @@ def restore(path: str, wanted: str) -> None:
 def _find(dataset: Dataset, wanted: str) -> str:
     versions = dataset.versions()
     found = [key for key, version in versions.items() if version.step == wanted]
+    if (last := dataset.ledger.sections["left"].get(wanted)) in versions:
+        return str(last)
     if not found and wanted == _START:
-        newest = sorted(dataset.histories().values(), key=lambda history: history.epoch)
-        found = [history.base for history in newest] or list(versions)[:1]
+        found = [key for key, version in versions.items() if version.step == FOUND and version.size]
     if not found and len(wanted) >= 4:
         found = [key for key in versions if key.startswith(wanted)]
     if not found:

@@ -6,7 +6,7 @@ import click
 
 from shinobi.cli.upkeep import as_recorded, each_claimed, known_datasets, new_run
 from shinobi.exceptions import RerunError, shortlist, unknown
-from shinobi.rerun.holdings import Holdings
+from shinobi.rerun.holdings import Holdings, sweep_containers
 from shinobi.resources import format_size
 from shinobi.store import STORE, aside, durable
 from shinobi.store.claims import Claim, claims_in
@@ -49,6 +49,7 @@ def inspect() -> None:
 @workspace.command()
 def reconcile() -> None:
     """Roll back what killed runs left unfinished, and drop their claims."""
+    sweep_containers(os.getcwd())
     holdings = Holdings(new_run(), "ninja", dry=False)
     try:
         holdings.acquire(dict)

@@ -1,5 +1,6 @@
 """Every setting, with its default. `docs/configuration.md` explains them."""
 
+import os
 from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
@@ -20,12 +21,42 @@ class VenvConfig(Declaration):
     envs: dict[str, str] = Field(default_factory=dict)
 
 
+class ImagesConfig(Declaration):
+    """Where images come from."""
+
+    overrides: dict[str, str] = Field(default_factory=dict)
+    dirs: list[str] = Field(default_factory=list)
+    cache_dir: str = "~/.cache/shinobi/images"
+    pull: Literal["newer", "missing", "never"] = "newer"
+
+    def chosen(self, step: str, cab: str, image: str | None) -> str | None:
+        """The image to use, after any override by the step's name, the cab's or the image's."""
+        overrides = self.overrides
+        return overrides.get(step) or overrides.get(cab) or overrides.get(image or "") or image
+
+
+class ContainersConfig(Declaration):
+    """What every container gets besides what its step declares."""
+
+    mounts: list[str] = Field(default_factory=list)
+    env: dict[str, str] = Field(default_factory=dict)
+    pass_env: list[str] = Field(default_factory=list)
+    arguments: dict[str, list[str]] = Field(default_factory=dict)
+
+
 class BackendConfig(Declaration):
     """Where steps run, unless they say otherwise."""
 
     default: str = "native"
     run_as_host_user: bool = True
+    scratch_dir: str = ".shinobi/tmp"
     venv: VenvConfig = _section(VenvConfig)
+    images: ImagesConfig = _section(ImagesConfig)
+    containers: ContainersConfig = _section(ContainersConfig)
+
+    def scratch_directory(self) -> str:
+        """`scratch_dir`, as a real path."""
+        return os.path.realpath(os.path.expanduser(self.scratch_dir))
 
 
 class ExecutionConfig(Declaration):

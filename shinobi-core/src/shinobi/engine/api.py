@@ -1,8 +1,9 @@
 """`shinobi.run`: plan a target, check it, and run it."""
 
+import os
 import signal
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from shinobi.engine.scheduler import Scheduler
 from shinobi.exceptions import CabRunError, ParameterError, RerunError, ShinobiError
 from shinobi.plan import Node, Overrides, Plan, State, Task
 from shinobi.rerun.choices import Choices, Globs, Role
+from shinobi.rerun.holdings import sweep_containers
 from shinobi.rerun.session import Session
 from shinobi.resources import Budget
 from shinobi.results import StepResult
@@ -48,6 +50,7 @@ def run(
     force: Globs = None,
     provenance: bool | None = None,
     narrate: bool = False,
+    origin: str | None = None,
 ) -> StepResult:
     """Run a cab, a step or a recipe. `docs/running.md` explains the options.
 
@@ -68,11 +71,26 @@ def run(
         _with(target, backend=backend, cache=cache or None, sandbox=sandbox), inputs, overrides
     )
     call = prepare(make_plan(), config, choices, **options)
+    run = call.run
+    run.keeps_manifest = run.settings.provenance.enabled if provenance is None else provenance
+    sweep_containers(run.workspace)
     check_backends(call.session.plan, call, tools=not keep_going)
-    with call.run.recording(target.name, narrate):
-        if provenance or (provenance is None and call.run.settings.provenance.enabled):
-            call.run.warn("provenance is not available in this version; the run goes without it")
+    with run.recording(target.name, narrate), _manifest(call, origin, inputs):
         return _run_claimed(call, make_plan, inputs)
+
+
+@contextmanager
+def _manifest(call: Call, origin: str | None, inputs: Mapping[str, Any]) -> Iterator[None]:
+    status = "failed"
+    try:
+        yield
+        status = "failed" if call.run.failed else "ok"
+    finally:
+        if call.run.calls:
+            from shinobi.engine.provenance import write_manifest
+
+            path = write_manifest(call, origin, inputs, status)
+            call.run.tell(f"manifest: {os.path.relpath(path)}")
 
 
 def planner(
@@ -99,6 +117,7 @@ def prepare(
 ) -> Call:
     """A run of `plan` that has yet to claim or write anything."""
     run = Run(config or load_settings())
+    run.may_fetch = not dry
     session = Session(run, plan, choices, dry=dry)
     return Call(run, session, run.settings.backend.default, max_workers, keep_going, plan.overrides)
 
@@ -182,6 +201,8 @@ def _execute(plan: Plan, call: Call) -> StepResult:
         scheduler.run()
     except KeyboardInterrupt:
         call.run.interrupts.stop(signal.SIGINT)
+    if call.run.keeps_manifest:
+        call.run.calls.append((call, plan.tasks()))
     failures, root = scheduler.progress.failures, plan.root
     failed = {node for node, _ in failures}
     left = [] if root.end.state is State.DONE else plan.tasks()

@@ -1,11 +1,12 @@
 """From a cab's command to its result: the sandbox, wrangled values and product families."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import BaseModel
 
 from shinobi.engine.attempt import Attempt
 from shinobi.engine.commands import describe_exit, run_command
+from shinobi.engine.jobs import runtime_details
 from shinobi.plan import Task
 from shinobi.plan.tasks import RUN_FIELDS
 from shinobi.rerun.transaction import Transaction
@@ -14,19 +15,14 @@ from shinobi.schema.paths import declared_output_dirs
 from shinobi.schema.scope import Cab
 from shinobi.schema.validation import validate_outputs
 
-if TYPE_CHECKING:
-    from shinobi.rerun.sandbox import Sandbox
+_RUNTIME_FIELDS = ("image_digest", "containerized", "venv", "venv_digest")
 
 
 def run_cab(attempt: Attempt, transaction: Transaction, cab: Cab, inputs: BaseModel) -> StepResult:
     """Run the command. A failure's report has only its first line yet."""
     task, findings = attempt.task, attempt.findings
-    sandbox = _sandbox(attempt, transaction)
-    argv = sandbox.prepare() if sandbox else task.argv
-    if not sandbox and (task.traits.roles.outputs or cab.harvest or cab.scratch):
-        for directory, _ in declared_output_dirs(cab, task.inputs.values):
-            directory.mkdir(parents=True, exist_ok=True)
-    outcome = run_command(attempt, cab, argv, sandbox.path if sandbox else None)
+    given, cwd = open_sandbox(attempt, transaction)
+    sandbox, outcome = attempt.sandbox, run_command(attempt, cab, given, cwd)
     values = _plain_outputs(task, outcome) | findings.outputs()
     returncode = outcome.returncode or int(findings.problem is not None)
     if returncode:
@@ -38,7 +34,7 @@ def run_cab(attempt: Attempt, transaction: Transaction, cab: Cab, inputs: BaseMo
         )
     else:
         if sandbox:
-            sandbox.harvest(values)
+            sandbox.harvest(values := sandbox.outside(values))
         values |= family_outputs(task, transaction)
         if cab.resolver:
             values = cab.resolver.finish(cab, task.inputs.values, values)
@@ -50,25 +46,29 @@ def run_cab(attempt: Attempt, transaction: Transaction, cab: Cab, inputs: BaseMo
         inputs,
         outcome.stdout,
         outcome.stderr,
-        backend=attempt.call.backend_name(task),
-        image=cab.image,
-        image_digest=outcome.image_digest,
-        containerized=outcome.containerized,
-        venv=outcome.venv,
-        venv_digest=outcome.venv_digest,
         sandboxed=sandbox is not None,
         sandbox_path=sandbox.path if sandbox and returncode else None,
         resources=task.resources,
         failure_report=report and f"{attempt.headline()}{report}",
+        **{name: getattr(outcome, name) for name in _RUNTIME_FIELDS}
+        | runtime_details(attempt.call, task, transaction.tool),
     )
 
 
-def _sandbox(attempt: Attempt, transaction: Transaction) -> "Sandbox | None":
-    if transaction.session.option(attempt.task, "sandbox"):
+def open_sandbox(attempt: Attempt, transaction: Transaction) -> tuple[dict[str, Any], str | None]:
+    """Make the directories that the step writes to. Returns its inputs, and any sandbox's path."""
+    task = attempt.task
+    values, cwd = task.inputs.values, None
+    if transaction.session.option(task, "sandbox"):
         from shinobi.rerun.sandbox import Sandbox
 
         attempt.sandbox = Sandbox(transaction)
-    return attempt.sandbox
+        values, cwd = attempt.sandbox.prepare(), attempt.sandbox.path
+    if task.traits.roles.outputs or task.scope.harvest or task.scope.scratch:
+        for directory, _ in declared_output_dirs(task.scope, values):
+            if cwd is None or directory.is_absolute():
+                directory.mkdir(parents=True, exist_ok=True)
+    return values, cwd
 
 
 def _plain_outputs(task: Task, outcome: BackendRun) -> dict[str, Any]:

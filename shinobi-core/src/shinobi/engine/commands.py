@@ -1,68 +1,59 @@
 """Running a cab's command on its backend."""
 
-import os
 import shlex
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
 from shinobi.backends import Job, PairedBackend
 from shinobi.backends.pairing import STREAMS
 from shinobi.engine.attempt import Attempt
-from shinobi.engine.run import Call
-from shinobi.exceptions import BackendError
-from shinobi.plan import Task
+from shinobi.engine.jobs import job_for, with_mounts
 from shinobi.policies import command_line
 from shinobi.results import BackendRun
 from shinobi.schema.scope import Cab
 from shinobi.schema.validation import private_copy
 
 
-def identify(call: Call, task: Task, tool: Sequence[Any]) -> str | None:
-    """What stands for a backend, program and image in a key; None if the program isn't there."""
-    name, program, image = key = tuple(tool)
-    known = call.session.tools
-    # A program that is named by its path may be made by an earlier step.
-    if key not in known or os.sep in program:
-        backend = call.run.backend(name)
-        if not (isinstance(backend, PairedBackend) and backend.launcher.local):
-            return f"{name} {image}"
-        cab = task.traits.cab
-        job = (
-            Job.of(cab, task.argv, task.name) if cab else Job(task.name, [program], {}, None, image)
-        )
-        try:
-            known[key] = backend.runtime.identify(job)
-        except BackendError:
-            return None
-    return known[key]
-
-
-def run_command(attempt: Attempt, cab: Cab, argv: list[str], cwd: str | None) -> BackendRun:
+def run_command(
+    attempt: Attempt, cab: Cab, values: Mapping[str, Any], cwd: str | None
+) -> BackendRun:
     """Run the task's command to its end, with its output going to `attempt`."""
     task, run = attempt.task, attempt.run
     backend = run.backend(attempt.call.backend_name(task))
+    argv = attempt.sandbox.argv(values) if attempt.sandbox else task.argv
     line = command_line(argv, cab.env)
     attempt.begin(f"cd {shlex.quote(cwd)} && {line}" if cwd else line)
     if type(backend).run is PairedBackend.run:
-        started = partial(run.interrupts.job_started, local=backend.launcher.local)
-        job = Job.of(cab, argv, task.name, cwd)._replace(resources=task.resources)
-        try:
-            ended = backend.execute(job, attempt.write, started)
-        finally:
-            run.interrupts.job_ended()
-        if ended.remark:
-            run.warn(f"step {task.name!r}: {ended.remark}")
-        outcome = BackendRun(ended.returncode, reason=ended.reason)
+        outcome = run_job(attempt, job_for(attempt.call, task, argv, cwd), values)
     else:
         outcome = _run_blocking(attempt, cab, backend, argv, cwd)
-    outcome.stdout, outcome.stderr = map(attempt.captured, STREAMS)
+        outcome.stdout, outcome.stderr = map(attempt.captured, STREAMS)
     for warning in attempt.findings.warnings.values():
         run.warn(f"step {task.name!r}: {warning}")
     if attempt.findings.succeeded and not outcome.reason:
         outcome.returncode = 0
     return outcome
+
+
+def run_job(
+    attempt: Attempt, job: Job, values: Mapping[str, Any], more: Iterable[tuple[str, bool]] = ()
+) -> BackendRun:
+    """On the task's runtime and launcher. `more` are paths to mount besides its own."""
+    task, run = attempt.task, attempt.run
+    backend = run.backend(attempt.call.backend_name(task))
+    if "images" in backend.runtime.capabilities:
+        job = with_mounts(job, task, values, more)
+    started = partial(run.interrupts.job_started, local=backend.launcher.local)
+    try:
+        ended = backend.execute(job, attempt.write, started)
+    finally:
+        run.interrupts.job_ended()
+    if ended.remark:
+        run.warn(f"step {task.name!r}: {ended.remark}")
+    stdout, stderr = map(attempt.captured, STREAMS)
+    return BackendRun(ended.returncode, stdout, stderr, reason=ended.reason)
 
 
 def _run_blocking(
@@ -73,7 +64,13 @@ def _run_blocking(
     inputs = private_copy(cab, task.inputs.values)
     with attempt.run.interrupts.exposed():
         outcome = backend.run(
-            cab, list(argv), inputs, label=task.name, stream=stream, pin=False, cwd=cwd
+            cab,
+            list(argv),
+            inputs,
+            label=task.name,
+            stream=stream,
+            pin=attempt.run.keeps_manifest,
+            cwd=cwd,
         )
     for name in STREAMS:
         if text := getattr(outcome, name):

@@ -1,15 +1,13 @@
 """`ExecContext`: what a step's function is given."""
 
-import builtins
-import importlib
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 from pydantic import BaseModel
 
 from shinobi.engine.attempt import Attempt
 from shinobi.exceptions import DefinitionError
+from shinobi.remote.runner import Importer
 from shinobi.results import StepResult
 from shinobi.schema.recipe import Recipe
 from shinobi.schema.scope import Cab, Scope
@@ -19,7 +17,7 @@ from shinobi.schema.validation import private_copy
 Caller = Callable[[Attempt, Scope, dict[str, Any], str], StepResult]
 
 
-class ExecContext:
+class ExecContext(Importer):
     """The step's `scope`, its validated `inputs`, and in `outputs` its last `run`'s result."""
 
     def __init__(self, attempt: Attempt, inputs: BaseModel, caller: Caller) -> None:
@@ -49,18 +47,3 @@ class ExecContext:
         inputs = attempt.task.given | overrides
         self.outputs = self._caller(attempt, scope.with_backend(backend), inputs, name)
         return self.outputs
-
-    def import_module(self, module: str) -> ModuleType:
-        """The module with this full dotted name."""
-        return importlib.import_module(module)
-
-    def import_callable(self, name: str, module: str | None = None) -> Callable[..., Any]:
-        """The function or class `name` of `module`, or the builtin of that name."""
-        found = getattr(self.import_module(module) if module else builtins, name)
-        if not callable(found):
-            raise TypeError(f"{module}.{name} is not callable; for a module, use import_module")
-        return found  # type: ignore[no-any-return]
-
-    def import_func(self, func: str, module: str | None = None) -> Callable[..., Any]:
-        """Another name for `import_callable`."""
-        return self.import_callable(func, module)

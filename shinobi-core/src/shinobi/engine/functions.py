@@ -1,5 +1,8 @@
 """Running a step that is a Python function, in this process."""
 
+import gc
+import os
+import traceback
 from copy import copy
 from typing import Any
 
@@ -48,16 +51,30 @@ def run_function(attempt: Attempt, inputs: BaseModel, caller: Caller) -> StepRes
 
 
 def _call(attempt: Attempt, func: Any, context: ExecContext) -> Any:
+    run, directory = attempt.run, os.getcwd()
     try:
-        with acting_as(attempt), attempt.run.interrupts.exposed():
+        with acting_as(attempt), run.interrupts.exposed():
             return func(context)
-    except Terminated:
+    except BaseException as error:
+        if isinstance(error, Exception):
+            attempt.note(user_traceback(error))
+        if attempt.transaction and attempt.transaction.chains:
+            _let_go_of_locals(error)
+        if isinstance(error, SystemExit) and not isinstance(error, Terminated):
+            raise StepError(f"its function called sys.exit({error.code!r})") from error
         raise
-    except SystemExit as stop:
-        raise StepError(f"its function called sys.exit({stop.code!r})") from stop
-    except Exception as error:
-        attempt.note(user_traceback(error))
-        raise
+    finally:
+        # Other steps' paths are relative to the workspace.
+        if os.getcwd() != directory:
+            os.chdir(run.workspace)
+
+
+def _let_go_of_locals(error: BaseException | None) -> None:
+    """A table that the function left open must be flushed before the rollback, not after it."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+    gc.collect()
 
 
 def _pystep_outputs(task: Task, returned: Any) -> BaseModel:

@@ -2,26 +2,29 @@
 
 import os
 from functools import partial
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
 from shinobi.engine.attempt import Attempt
 from shinobi.engine.cabs import run_cab
-from shinobi.engine.commands import identify
-from shinobi.engine.context import Caller
-from shinobi.engine.functions import run_function
+from shinobi.engine.jobs import identify, runtime_details, tool_of
 from shinobi.engine.loops import fresh_sentinels, sentinel_fields
 from shinobi.engine.run import Call
 from shinobi.exceptions import ParameterError, ShinobiError, StepError, Terminated, shortlist
 from shinobi.plan import Access, Task
 from shinobi.rerun.choices import Role
+from shinobi.rerun.manifest import hash_of
 from shinobi.rerun.reuse import Hit
 from shinobi.rerun.transaction import Transaction
 from shinobi.results import StepResult
 from shinobi.schema.templates import paths_in
 
+if TYPE_CHECKING:
+    from shinobi.engine.context import Caller
 
-def perform(call: Call, task: Task, caller: Caller) -> StepResult | None:
+
+def perform(call: Call, task: Task, caller: "Caller") -> StepResult | None:
     """Run or reuse one task; None if the choice of steps leaves it out.
 
     A command that fails gives a result. Any other failure raises.
@@ -55,7 +58,7 @@ def perform(call: Call, task: Task, caller: Caller) -> StepResult | None:
 
 
 def _execute(
-    attempt: Attempt, transaction: Transaction, inputs: BaseModel, caller: Caller
+    attempt: Attempt, transaction: Transaction, inputs: BaseModel, caller: "Caller"
 ) -> StepResult:
     task, interrupts = attempt.task, attempt.run.interrupts
     try:
@@ -64,7 +67,13 @@ def _execute(
         interrupts.check()
         if task.traits.cab:
             result = run_cab(attempt, transaction, task.traits.cab, inputs)
+        elif transaction.tool:
+            from shinobi.engine.elsewhere import run_elsewhere
+
+            result = run_elsewhere(attempt, transaction, inputs)
         else:
+            from shinobi.engine.functions import run_function
+
             result = run_function(attempt, inputs, caller)
         interrupts.check()
         if result.success:
@@ -77,6 +86,7 @@ def _execute(
         attempt.notes += transaction.roll_back()
         return attempt.failed(result)
     attempt.end("ok")
+    result.code_digest = hash_of(code) if (code := transaction.manifest["code"]) else None
     transaction.products.commit()
     result.cache_key = task.key if transaction.session.option(task, "cache") else None
     return result
@@ -84,14 +94,12 @@ def _execute(
 
 def transaction_for(call: Call, task: Task) -> Transaction:
     """With the task's manifest, and its datasets open."""
-    cab = task.traits.cab
-    tool = (call.backend_name(task), task.argv[0], cab.image) if cab else None
+    tool = tool_of(call, task)
     return Transaction(call.session, task, call.parent, tool, partial(identify, call, task))
 
 
 def reused_result(call: Call, task: Task, inputs: BaseModel, hit: Hit) -> StepResult:
     """What the step gave when it ran, without its output text."""
-    cab = task.traits.cab
     return StepResult(
         task.scope.name,
         0,
@@ -99,10 +107,9 @@ def reused_result(call: Call, task: Task, inputs: BaseModel, hit: Hit) -> StepRe
         inputs,
         cached=True,
         kind=task.kind,
-        backend=call.backend_name(task) if cab else None,
-        image=task.scope.image,
         resources=task.resources,
         cache_key=task.key,
+        **runtime_details(call, task, tool_of(call, task)),
     )
 
 

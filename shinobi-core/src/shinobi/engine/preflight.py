@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
-from shinobi.backends import Job, PairedBackend
+from shinobi.engine.jobs import identify, tool_of
 from shinobi.engine.pipeline import describe_missing, missing_inputs
 from shinobi.engine.run import Call
-from shinobi.exceptions import BackendError, ParameterError, ShinobiError, in_step
+from shinobi.exceptions import ParameterError, ShinobiError, in_step
 from shinobi.plan import Plan, Task
 from shinobi.plan.access import contains
 from shinobi.schema.templates import leaves
 
 
 def check_backends(plan: Plan, call: Call, *, tools: bool) -> None:
-    """Every step's backend must exist and, with `tools`, so must its program."""
+    """Every step's backend must exist and, with `tools`, so must its program or image."""
     seen = set()
     call.run.backend(call.backend)
     for task in plan.tasks():
@@ -29,21 +29,10 @@ def check_backends(plan: Plan, call: Call, *, tools: bool) -> None:
 
 
 def _check_backend(task: Task, call: Call, tools: bool) -> None:
-    backend = call.run.backend(name := call.backend_name(task))
-    here = isinstance(backend, PairedBackend) and backend.launcher.local
-    if cab := task.traits.cab:
-        # A program that is named by its path may be made by an earlier step.
-        if tools and here and os.sep not in task.argv[0]:
-            if (tool := (name, task.argv[0], cab.image)) not in call.session.tools:
-                call.session.tools[tool] = backend.runtime.identify(
-                    Job.of(cab, task.argv, task.name)
-                )
-    elif not task.traits.driven and (task.scope.image or task.scope.venv):
-        if not (here and backend.runtime.is_host):
-            raise BackendError(
-                "this backend can't run a Python step in its image or virtualenv;"
-                " use the native backend to run it in this process"
-            )
+    call.run.backend(call.backend_name(task))
+    # A program that is named by its path may be made by an earlier step.
+    if (tool := tool_of(call, task)) and tools and os.sep not in tool[1]:
+        identify(call, task, tool, strict=True)
 
 
 def check_given_paths(plan: Plan, inputs: Mapping[str, Any]) -> None:

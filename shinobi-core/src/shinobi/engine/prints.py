@@ -50,9 +50,11 @@ def acting_as(attempt: Attempt) -> Iterator[None]:
         for stream in STREAMS if _users == 1 else ():
             setattr(sys, stream, _Router(stream))
     token = current.set(attempt)
+    attempt.run.in_functions.append(attempt.run.id)
     try:
         yield
     finally:
+        attempt.run.in_functions.remove(attempt.run.id)
         current.reset(token)
         with _lock:
             _users -= 1

@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from shinobi import __version__, events
+from shinobi.backends import PairedBackend
 from shinobi.backends.watchdog import watchdog
 from shinobi.config import Settings
 from shinobi.echo import say
@@ -31,6 +32,9 @@ _PROGRESS_SECONDS = 3.0
 class Run:
     """All that one call from outside starts, with the calls that its steps make in turn."""
 
+    #: The runs of this process that are inside a step's function now.
+    in_functions: ClassVar[list[str]] = []
+
     def __init__(self, settings: Settings) -> None:
         self.id = runs.new_run_id()
         self.settings = settings
@@ -38,6 +42,10 @@ class Run:
         self.interrupts = Interrupts()
         self.busy = Busy(self.interrupts.check)
         self.journal: Journal | None = None
+        self.may_fetch = True
+        #: If the run keeps a manifest: each call, with its tasks.
+        self.calls: list[tuple[Call, list[Task]]] = []
+        self.keeps_manifest = False
         #: For the closing event.
         self.failed = False
         self.not_run: list[str] = []
@@ -57,7 +65,10 @@ class Run:
     def backend(self, name: str) -> Any:
         """The run's one backend of that name."""
         if name not in self._backends:
-            self._backends[name] = get_step_backend(name)
+            backend = get_step_backend(name)
+            if isinstance(backend, PairedBackend):
+                backend.runtime.settings, backend.runtime.may_fetch = self.settings, self.may_fetch
+            self._backends.setdefault(name, backend)
         return self._backends[name]
 
     @contextmanager

@@ -58,9 +58,17 @@ class Access(NamedTuple):
 
 def is_table(path: str) -> bool:
     """Whether `path` is a casacore table, or is named like one that is yet to be made."""
-    if os.path.exists(f"{path}/table.dat"):
+    return holds_table(path) or (path.lower().endswith(".ms") and not os.path.exists(path))
+
+
+def holds_table(path: str) -> bool:
+    """Whether the directory is a casacore table, and doesn't just have a file of that name."""
+    if not os.path.exists(f"{path}/table.dat") or contains(os.path.realpath(path), os.getcwd()):
+        return False
+    if path.lower().endswith(".ms") or not os.access(f"{path}/table.dat", os.R_OK):
         return True
-    return path.lower().endswith(".ms") and not os.path.exists(path)
+    with open(f"{path}/table.dat", "rb") as file:
+        return file.read(4) in (b"", b"\xbe\xbe\xbe\xbe") or os.path.exists(f"{path}/table.info")
 
 
 def contains(outer: str, inner: str) -> bool:
@@ -121,7 +129,7 @@ class Roles:
             (n, v) for n, v in inputs.items() if n not in self._inputs and isinstance(v, str | list)
         )
         for name, text in ((name, leaf) for name, value in texts for leaf in leaves(value)):
-            if isinstance(text, str) and text and os.path.exists(f"{text}/table.dat"):
+            if isinstance(text, str) and text and holds_table(text):
                 given += _accesses(name, text, self._role(name)[0], False, True)
         # To write where one of its own inputs is, is to change that in place.
         if read := {access.path for access in given if access.needed}:

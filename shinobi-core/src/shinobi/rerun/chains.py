@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from shinobi.exceptions import RerunError
+from shinobi.plan import Task
 from shinobi.store import eviction
 from shinobi.store.dataset import EDITED, FOUND, Dataset, History, Version
 from shinobi.store.fingerprints import Tree, digest, size_of
@@ -41,6 +42,11 @@ class Chain:
         self.movers: list[tuple[str, str | None]] = []
         self.used = False
         self._adopted, self._has_written = afresh, False
+        self._has_begun = False
+        #: The version that this recipe made, if another has gone on from there.
+        self._handed_over = ""
+        #: The version that each step has left in this run, whether it ran or was reused.
+        self._left: dict[str, str] = {}
         self._lock = threading.Lock()
         self._protected = set(dataset.snapshots.saved) if dataset.ledger.writable else set()
         if not afresh:
@@ -121,14 +127,33 @@ class Chain:
     def has(self, version: str) -> bool:
         """Whether `version` is on disk, or is one that this recipe's later steps built on."""
         is_ours = self._start is None and not self.spoilt and self.is_ours(version)
-        return is_ours or (version == self.dataset.head and not self.dataset.state.get("damaged"))
+        if is_ours or self._others_built_on(version):
+            return True
+        return version == self.dataset.head and not self.dataset.state.get("damaged")
+
+    def _others_built_on(self, version: str) -> str | None:
+        """The recipe that began at `version`, if only recipes have changed the data since."""
+        state = self.dataset.state
+        for recipe, history in self.dataset.histories().items() if "damaged" not in state else ():
+            if (
+                recipe != self.recipe
+                and history.base == version
+                and history.edits == state["edits"]
+            ):
+                return recipe.rpartition("@")[0]
+        return None
 
     def skip_to(self, version: str, step: str, *, created: bool) -> None:
         """A reused step has left `version`."""
         self.movers.append((step, None if created else self.cursor))
-        self.cursor = version
+        self.cursor = self._left[step] = version
         if created and version == self.dataset.head:
             self.obstacle, self.spoilt = None, False
+        elif created and not self.is_ours(version) and (other := self._others_built_on(version)):
+            self.obstacle = (
+                f"{self.dataset.shown} changed by the recipe {other!r} since it was made"
+            )
+            self.spoilt, self._handed_over = False, version
 
     def why_changed(self) -> str:
         """For a step that last saw another version."""
@@ -165,7 +190,8 @@ class Chain:
     def is_settled(self) -> bool:
         """Whether the run may end with the disk as it is."""
         history = self.history
-        if self.obstacle and not self.spoilt and history and self.cursor == history.tip:
+        last = history.tip if history else self._handed_over
+        if self.obstacle and not self.spoilt and self.cursor in (last, self._handed_over):
             return True
         return not self.used or self.cursor in (None, self.dataset.head)
 
@@ -175,11 +201,20 @@ class Chain:
             dataset, was_there = self.dataset, self.cursor == self.dataset.head
             if dataset.sync():
                 self._note_edit_during_run(was_there)
-            self.check()
+            try:
+                self.check()
+            except ConflictError:
+                # No rehearsal could settle this: the path is known only now.
+                if not self._session.choices.adopt or self.movers or self._has_written:
+                    raise
+                self.adopt()
             if self.cursor and self.cursor != dataset.head:
                 if not dataset.save(self._session.keep):
                     self._session.approved.clear()
-                self._session.run.tell(f"putting {dataset.shown} back to {self._name(self.cursor)}")
+                text = f"putting {dataset.shown} back to {self._name(self.cursor)}"
+                # A script may call one cab twice, and not think of the second call as a re-run.
+                is_single = isinstance(self._session.plan.root, Task)
+                (self._session.run.warn if is_single else self._session.run.tell)(text)
                 dataset.go_to(self.cursor, **self._own(self.cursor))
 
     def _name(self, version: str) -> str:
@@ -213,6 +248,7 @@ class Chain:
                 " changes can't be undone"
             )
         dataset.begin(step, dataset.head)
+        self._has_begun = True
 
     def end_write(self, step: str) -> None:
         """The step has succeeded. If it changed nothing, there is no new version."""
@@ -220,6 +256,7 @@ class Chain:
         is_new = digest(tree) != dataset.head
         dataset.move(tree, step, **(self._own(digest(tree), step, tree) if is_new else {}))
         self.cursor, self._has_written = dataset.head, self._has_written or is_new
+        self._left |= {step: dataset.head} if is_new else {}
         limit = eviction.size_limit(dataset, self._session.run.settings.cache.snapshots)
         if dataset.ledger.writable and dataset.snapshots.size() > limit:
             needed = {*self._protected, *eviction.reasons_to_keep(dataset, self.recipe)}
@@ -227,11 +264,15 @@ class Chain:
 
     def created(self, step: str, tree: Tree) -> None:
         """`step` has made the dataset anew."""
-        version = self.cursor = digest(tree)
+        version = self.cursor = self._left[step] = digest(tree)
         if self.obstacle or self._start is not None:
             self._start = version
         self.obstacle, self.spoilt = None, False
-        self.dataset.move(tree, step, **self._own(version, step, tree, base=version))
+        changes = self._own(version, step, tree, base=version)
+        # To other recipes it is a new input.
+        changes["histories"] = dict.fromkeys(self.dataset.histories()) | changes["histories"]
+        changes["state"]["damaged"] = None
+        self.dataset.move(tree, step, **changes)
 
     def _own(
         self, version: str, step: str = "", tree: Tree | None = None, base: str | None = None
@@ -262,6 +303,12 @@ class Chain:
             return
         if complete:
             self._mark_finished()
+        elif self._has_begun and self._start == dataset.head and (history := self.history):
+            # So that --resume goes on with this run, when the last can't be gone back into.
+            if not dataset.can_reach(history.base) and "damaged" not in dataset.state:
+                dataset.update(**self._own(dataset.head))
+        if left := dict(self._left.items() - dataset.ledger.sections["left"].items()):
+            dataset.update(left=left)
         keep = dataset.ledger.sections["keep"]
         if self._session.keep == "cache" and self._start is None:
             brief = [v for v in dataset.snapshots.saved if keep.get(v, "run") == "run"]

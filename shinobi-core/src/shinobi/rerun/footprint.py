@@ -3,8 +3,11 @@
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
+from shinobi.lifecycle import lifecycle_of
 from shinobi.plan import Access, Mode, Task
-from shinobi.plan.access import contains, is_table
+from shinobi.plan.access import contains, holds_table, is_table
+from shinobi.store.durable import names_in
+from shinobi.store.records import without_indexes
 
 if TYPE_CHECKING:
     from shinobi.rerun.session import Session
@@ -46,10 +49,32 @@ def footprint_of(task: Task, session: "Session") -> Footprint:
             datasets[path] = datasets.get(path, False) or (access.writes() and _may_write(path))
         else:
             found.reads.setdefault(path, False)
+    _add_what_goes_with_them(found, task, session)
     for path in map(os.path.realpath, task.traits.files_in_command()):
         if path not in found.products and path not in datasets:
             found.reads.setdefault(path, False)
     return found
+
+
+def _add_what_goes_with_them(found: Footprint, task: Task, session: "Session") -> None:
+    """The tables in a directory that is read, and the companions beside a link to a dataset."""
+    for directory in filter(os.path.isdir, found.reads):
+        products = session.records(task).products()
+        for path in (f"{directory}/{name}" for name in names_in(directory)):
+            is_product = path in session.planned or session.relative(path) in products
+            if holds_table(path) and not os.path.islink(path):
+                if path in session.made or not is_product:
+                    found.datasets.setdefault(path, False)
+    for access in task.accesses:
+        if found.datasets.get(access.path) and os.path.islink(access.shown):
+            endings = lifecycle_of(access.path).companions if os.path.isdir(access.path) else ()
+            found.datasets.update({canonical(access.shown) + ending: True for ending in endings})
+
+
+def canonical(path: str | os.PathLike[str]) -> str:
+    """The real path of a name, which may itself be a link."""
+    parent, name = os.path.split(os.path.abspath(path))
+    return os.path.join(os.path.realpath(parent), name)
 
 
 def _can_have_versions(access: Access, session: "Session") -> bool:
@@ -75,14 +100,18 @@ def _is_product(access: Access, task: Task, session: "Session") -> bool:
         return False
     if not os.path.lexists(access.path):
         return True
-    return task.name in session.records(task).makers(session.relative(access.path))
+    if access.mode is Mode.CHANGE and not session.rewinds:
+        return False
+    path = session.relative(access.path)
+    last = session.records(task).last_to_write(path)
+    is_same_use = last.get("fields", {}).get(path) == access.field
+    return is_same_use and without_indexes(last["step"]) == without_indexes(task.name)
 
 
 def _link_or_target(access: Access, task: Task, session: "Session") -> str:
     """A link that the step made is its product. Any other says where the product goes."""
     if os.path.islink(access.shown):
-        parent, name = os.path.split(os.path.abspath(access.shown))
-        link = os.path.join(os.path.realpath(parent), name)
+        link = canonical(access.shown)
         if task.name in session.records(task).makers(session.relative(link)):
             return link
     return access.path

@@ -18,6 +18,14 @@ if TYPE_CHECKING:
     from shinobi.store.dataset import Dataset
 
 
+def sweep_containers(workspace: str) -> None:
+    """Stop any that a killed run has left there, since they may still be writing."""
+    if durable.names_in(f"{workspace}/{STORE}/jobs"):
+        from shinobi.containers.leftovers import sweep
+
+        sweep(workspace)
+
+
 class Need(NamedTuple):
     """How a run will use a path. A dataset is claimed where it lies, for every workspace to see."""
 
@@ -55,6 +63,11 @@ class Holdings:
         """Claim all that a run needs, waiting for others, and clean up after dead ones."""
         told, pause, wanted = None, 0.02, needs()
         while not self._dry and (rival := self.take(wanted)):
+            if rival.claim.run in self._run.in_functions:
+                raise RerunError(
+                    f"{rival.describe()}, which may be waiting for this call. To call steps from a"
+                    " step's own threads, submit contextvars.copy_context().run with each"
+                )
             if rival.claim.run != told:
                 told = rival.claim.run
                 self._run.warn(f"waiting: {rival.describe()}")
@@ -81,6 +94,7 @@ class Holdings:
         if rival := self.claims.take(wanted):
             return rival
         for claim in self.claims.dead:
+            sweep_containers(claim.workspace)
             for notice in undo_dead_run(claim.workspace, claim.run):
                 self._run.warn(notice)
         self.claims.recovered()

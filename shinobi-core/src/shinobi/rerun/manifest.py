@@ -53,11 +53,11 @@ def _text(value: Any) -> str:
         return f"{type(value).__name__} #{os.urandom(8).hex()}"
 
 
-def definition_of(task: Task, tool: str | None) -> dict[str, str | None]:
+def definition_of(task: Task, tool: str | None, has_tool: bool) -> dict[str, str | None]:
     """A cab's tool, its command line and what it makes of the result."""
     cab, is_certain = task.traits.cab, task.inputs.model is not None
     if cab is None:
-        return {}
+        return {"its environment": tool and _brief_hash(tool)} if has_tool else {}
     return {
         "its tool": tool and _brief_hash(tool),
         "its command line": _brief_hash(task.argv, cab.env) if is_certain else None,

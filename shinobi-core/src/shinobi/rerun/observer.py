@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from shinobi.plan import Task
 from shinobi.plan.access import contains
 from shinobi.store.fingerprints import DIRECTORY, OTHER, Entry, Tree, digest, scan
-from shinobi.store.records import SEEN
 
 if TYPE_CHECKING:
     from shinobi.rerun.chains import Chain
@@ -81,7 +80,7 @@ class Observer:
 
     def as_left(self, path: str) -> Tree | None:
         """The tree of the product `path`, if it is just as this recipe's steps left it."""
-        if chain := self._session.chains.get(path):
+        if chain := self.chain_if_any(path):
             dataset = chain.dataset
             is_ours = not chain.obstacle and chain.is_ours(dataset.head)
             is_left = is_ours or self.records.was_left(self._session.relative(path), dataset.head)
@@ -91,11 +90,10 @@ class Observer:
         tree = self.product(path)
         return tree if self.records.was_left(self._session.relative(path), digest(tree)) else None
 
-    def unowned_products(self, step: str) -> list[str]:
-        """What `step` last wrote that it doesn't declare, and so may write again."""
-        last = self.records.of_step(step)[:1]
-        kinds = ((path, kind) for record in last for path, (_, kind) in record["products"].items())
-        return [self._session.absolute(path) for path, kind in kinds if kind == SEEN]
+    def last_products(self, step: str) -> dict[str, str]:
+        """What `step` last wrote, each with its kind."""
+        products = (each for r in self.records.of_step(step)[:1] for each in r["products"].items())
+        return {self._session.absolute(path): kind for path, (_, kind) in products}
 
     def remember(self, path: str, tree: Tree) -> None:
         """Note that `tree` is at `path`."""

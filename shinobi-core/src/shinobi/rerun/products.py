@@ -2,13 +2,15 @@
 
 import glob
 import os
-import shutil
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from shinobi.plan import Task
 from shinobi.plan.access import contains, is_table
-from shinobi.rerun.footprint import Footprint
+from shinobi.rerun.footprint import Footprint, canonical
+from shinobi.rerun.guards import Guards
+from shinobi.rerun.manifest import hash_of
 from shinobi.schema.annotations import values_of
 from shinobi.schema.paths import filled_globs
 from shinobi.schema.templates import paths_in
@@ -31,12 +33,6 @@ def matches_of(task: Task, base: str = "") -> Iterator[str]:
                 yield from (path for path, _ in member.present(base))
 
 
-def canonical(path: str | os.PathLike[str]) -> str:
-    """The real path of a name, which may itself be a link."""
-    parent, name = os.path.split(os.path.abspath(path))
-    return os.path.join(os.path.realpath(parent), name)
-
-
 class Products:
     """Only what the step declares, or is recorded to have made, is ever moved."""
 
@@ -48,12 +44,27 @@ class Products:
         self._inputs = {*footprint.datasets, *footprint.reads}.difference(footprint.products)
         self._has_patterns = not task.traits.driven and bool(task.scope.harvests() or task.families)
         #: Declared paths that were not there, and earlier products with where they are now.
+        self._self_named: list[str] = []
         self._new: list[str] = []
         self._moved: dict[str, str] = {}
         self._as_left: dict[str, Tree] = {}
         #: What stays in the tool's way, as it was before.
         self._left_there: dict[str, Tree] = {}
+        self._guards = Guards(session, observer)
+        self._given = session.given
         self._began = 0
+
+    @cached_property
+    def purpose(self) -> str:
+        """Tells this use of the step from one for other data, whose files its globs may match."""
+        task = self._task
+        if not self._has_patterns:
+            return ""
+        regexes = [
+            (m.path, m.regex.pattern) for f in task.families.values() for m in f or () if m.regex
+        ]
+        inputs = sorted(map(self._session.relative, self._inputs))
+        return hash_of((filled_globs(task.scope, task.inputs.values), regexes, inputs))
 
     def _matches(self) -> list[str]:
         if not self._has_patterns:
@@ -69,7 +80,7 @@ class Products:
             self._holds_input(path)
             or bool(session.dataset_around(path))
             or (planned is not None and planned.name != self._task.name and not planned.ghost)
-            or (path in session.planned_inputs and not self._is_own(path) and os.path.lexists(path))
+            or (path in self._given and not self._is_own(path))
         )
 
     def _holds_input(self, path: str) -> bool:
@@ -80,20 +91,24 @@ class Products:
 
     def clear_the_way(self) -> None:
         """Move earlier products aside, and note what stays."""
-        self._began, movable = clock.now(), []
+        self._began, movable, in_the_way = clock.now(), [], []
         has_paths = self._declared or self._task.traits.roles.outputs
-        recorded = self._observer.unowned_products(self._task.name) if has_paths else []
-        for path in dict.fromkeys([*self._declared, *self._matches()]):
+        recorded = self._observer.last_products(self._task.name) if has_paths else {}
+        # A function that names its own products may well use the same names again.
+        if self._task.ref.func:
+            self._self_named = [
+                p for p, kind in recorded.items() if kind == OWN and os.path.isdir(p)
+            ]
+        for path in dict.fromkeys([*self._declared, *self._matches(), *self._self_named]):
             if not os.path.lexists(path):
                 self._new.append(path)
             elif self._may_move(path):
                 movable.append(path)
             elif not self._holds_input(path):
                 self._left_there[path] = listing(path)
-                recorded.append(path)
-        for path in recorded:
-            if path not in movable:
-                self._copy_if_edited(path)
+                in_the_way.append(path)
+        in_the_way += [path for path, kind in recorded.items() if kind == SEEN]
+        self._guards.copy(path for path in dict.fromkeys(in_the_way) if path not in movable)
         if self._new or movable:
             self.set_aside(movable)
 
@@ -127,18 +142,6 @@ class Products:
             p for p in self._declared if p not in moved and any(contains(m, p) for m in moved)
         ]
 
-    def _copy_if_edited(self, path: str) -> None:
-        """The tool may write over a product that stays in its way."""
-        run = self._session.run
-        if os.path.lexists(path) and self._observer.was_made(path):
-            if not self._observer.as_left(path):
-                place = aside.place_for(path, run.workspace, aside.KEPT, run.id)
-                aside.make_room_for(place)
-                (shutil.copytree if os.path.isdir(path) else shutil.copy2)(path, place)
-                run.warn(
-                    f"{os.path.relpath(path)} was edited; a copy is in {os.path.relpath(place)}"
-                )
-
     def is_fresh(self, shown: str) -> bool:
         """Whether this step wrote what is at that path."""
         path = canonical(shown)
@@ -152,19 +155,24 @@ class Products:
         for path in dict.fromkeys([*self._declared, *self._matches()]):
             if path in self._declared or (path not in neighbours and self.is_fresh(path)):
                 found |= self._classify(path)
-        for path in map(
-            canonical, () if self._task.traits.driven else paths_in(values_of(outputs))
-        ):
-            if (
-                path not in found
-                and os.path.realpath(path) not in self._inputs
-                and os.path.exists(path)
-            ):
-                if os.path.realpath(path) not in found and not self._session.dataset_around(path):
-                    is_written = clock.may_be_after(os.lstat(path).st_ctime_ns, self._began)
-                    is_others = path in self._session.made or self.is_anothers(path)
-                    found[path] = SEEN if is_written and not is_others else PRESENT
+        named = () if self._task.traits.driven else paths_in(values_of(outputs))
+        for path in filter(os.path.exists, map(canonical, named)):
+            if found.keys().isdisjoint((path, os.path.realpath(path))):
+                if os.path.realpath(path) not in self._inputs:
+                    found |= self._classify_named(path)
         return found
+
+    def _classify_named(self, path: str) -> dict[str, str]:
+        """A path that only the outputs name may be a product, or just something that was found."""
+        if self._session.dataset_around(path):
+            return {}
+        if path in self._session.made or (path not in self._moved and self.is_anothers(path)):
+            return {path: PRESENT}
+        if not clock.may_be_after(os.lstat(path).st_ctime_ns, self._began):
+            return {path: PRESENT}
+        entries = listing(path).values() if os.path.isdir(path) else ()
+        is_new = len(entries) > 1 and all(clock.may_be_after(e.ctime, self._began) for e in entries)
+        return {path: OWN if is_new and not self._is_shared(path) else SEEN}
 
     def _classify(self, path: str) -> dict[str, str]:
         before = self._left_there.get(path)
@@ -190,9 +198,10 @@ class Products:
     def commit(self) -> None:
         """Delete earlier products that are as they were left. Any other is kept, or put back."""
         run = self._session.run
+        self._guards.commit()
         for path, place in self._moved.items():
             is_replaced = os.path.lexists(path)
-            if path in self._as_left and (is_replaced or self._is_own(path)):
+            if path in self._as_left and (is_replaced or self._is_leftover(path)):
                 aside.discard(place)
             elif is_replaced:
                 run.warn(
@@ -203,6 +212,12 @@ class Products:
                 aside.undo([], {path: place}, run.workspace, run.id)
                 self._note_put_back(path)
 
+    def _is_leftover(self, path: str) -> bool:
+        """Whether this step made `path` for the same purpose, and so would not have it now."""
+        last = self._observer.records.last_to_write(self._session.relative(path))
+        is_same = path in self._declared or (self.purpose and last.get("purpose") == self.purpose)
+        return bool(is_same) and self._is_own(path)
+
     def roll_back(self) -> list[str]:
         """Take away what the step made, and put earlier products back."""
         run = self._session.run
@@ -212,7 +227,7 @@ class Products:
         new = (
             [p for p in new if not (os.path.isdir(p) and self._is_shared(p))] if self._began else []
         )
-        places = aside.undo(new, self._moved, run.workspace, run.id)
+        places = aside.undo(new, self._moved, run.workspace, run.id) + self._guards.roll_back()
         for path in self._moved:
             self._note_put_back(path)
         notes = [f"the earlier {os.path.relpath(path)} was put back" for path in self._moved][:3]

@@ -46,15 +46,16 @@ class Reuse:
     def find(self, manifest: Manifest, products: list[str]) -> Hit | str:
         """A hit, or the reason for running."""
         records = self._observer.records.of_step(self._task.name)
-        if not records:
-            return "it has not run before"
+        alike = [record for record in records if record["manifest"] == manifest]
         reason = None
-        for record in (record for record in records if record["manifest"] == manifest):
+        for record in alike + self._observer.records.of_other_slices(self._task.name, manifest):
             self._adopted = {}
             problem = next(self._problems(record, products), None)
             if problem is None:
                 return self._hit(record)
             reason = reason or problem
+        if not records:
+            return "it has not run before"
         if reason and records[0]["manifest"] == manifest:
             return reason
         changes = list(dict.fromkeys(differences(records[0]["manifest"], manifest)))
@@ -74,7 +75,7 @@ class Reuse:
             for path in self._adopted:
                 if chain := self._observer.chain_if_any(self._session.absolute(path)):
                     chain.adopt()
-        return Hit(record, outputs, bool(self._adopted))
+        return Hit(record, outputs, bool(self._adopted) or record["step"] != self._task.name)
 
     def _problems(self, record: Record, products: list[str]) -> Iterator[str]:
         session = self._session
@@ -97,6 +98,7 @@ class Reuse:
         for path, (version, _) in record["products"].items():
             if path not in record["after"] and version != ABSENT:
                 yield from self._product_problems(path, version, record)
+        yield from self._leftovers(record)
         if not session.rehearsing and self._task.name not in session.approved:
             for path, version in moves_of(record).items():
                 chain = self._observer.chain_if_any(session.absolute(path))
@@ -109,6 +111,18 @@ class Reuse:
             if not session.holdings.has_ledger(session.absolute(path)):
                 yield f"the version of {path} that it left is gone"
 
+    def _leftovers(self, record: Record) -> Iterator[str]:
+        """What a later result of the step has made, and this one would not have."""
+        for newer in self._observer.records.of_step(record["step"]):
+            if newer is record:
+                return
+            is_alike = record["purpose"] and newer["purpose"] == record["purpose"]
+            for path in moves_of(newer).keys() - moves_of(record).keys() - newer["after"].keys():
+                if (is_alike or path in record["products"]) and os.path.lexists(
+                    self._session.absolute(path)
+                ):
+                    yield f"{path} is left from another run of it"
+
     def _why_changed(self, path: str) -> str:
         session = self._session
         if chain := session.chains.get(session.absolute(path)):
@@ -120,7 +134,9 @@ class Reuse:
         session, observer = self._session, self._observer
         place = session.absolute(path)
         if not os.path.lexists(place):
-            yield f"{path} is missing"
+            # A later step may have deleted it, which is just another version.
+            if not ((gone := observer.chain_if_any(place)) and gone.has(version)):
+                yield f"{path} is missing"
         elif place in session.pending:
             yield f"an earlier step makes {path} again"
         elif version != PRESENT:

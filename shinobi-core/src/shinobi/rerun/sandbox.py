@@ -1,4 +1,4 @@
-"""A private working directory for a cab, from which only its declared products are taken."""
+"""A private working directory for a step, from which only its declared products are taken."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -6,8 +6,9 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from shinobi.exceptions import StepError
-from shinobi.plan import Mode
-from shinobi.rerun.products import canonical, matches_of
+from shinobi.plan import Mode, Node
+from shinobi.rerun.footprint import canonical
+from shinobi.rerun.products import matches_of
 from shinobi.rerun.transaction import Transaction
 from shinobi.schema.paths import declared_output_dirs
 from shinobi.schema.templates import paths_in
@@ -19,6 +20,10 @@ def _stays_inside(path: str | PurePath) -> bool:
     return (
         not os.path.isabs(path) and ".." not in PurePath(path).parts and bool(PurePath(path).parts)
     )
+
+
+def _in_loop(node: Node | None) -> bool:
+    return node is not None and (node.ref.loop is not None or _in_loop(node.group or node.caller))
 
 
 class Sandbox:
@@ -33,8 +38,8 @@ class Sandbox:
         products = transaction.footprint.products
         self._products = [a.shown for a in self._task.accesses if a.path in products]
 
-    def prepare(self) -> list[str]:
-        """Make the directory. Returns the command line to run in it."""
+    def prepare(self) -> dict[str, Any]:
+        """Make the directory. Returns the inputs as the step must get them there."""
         task = self._task
         os.makedirs(self.path)
         for directory, _ in declared_output_dirs(task.scope, task.inputs.values):
@@ -52,17 +57,35 @@ class Sandbox:
                     os.symlink(access.path, inner)
             elif access.mode is not Mode.PLACE or os.path.exists(access.path):
                 outside.add(access.shown)
-        values = {
-            name: self._anchored(value, outside) for name, value in task.inputs.values.items()
-        }
-        argv = task.traits.flavour.argv(values) if task.traits.flavour else task.argv
-        words = set(task.traits.files_in_command())
+        return {name: self._anchored(value, outside) for name, value in task.inputs.values.items()}
+
+    def argv(self, values: Mapping[str, Any]) -> list[str]:
+        """A cab's command line for those."""
+        traits = self._task.traits
+        words = set(traits.files_in_command())
+        argv = traits.flavour.argv(values) if traits.flavour else []
         return [os.path.abspath(word) if word in words else word for word in argv]
+
+    def outside(self, value: Any) -> Any:
+        """`value`, with each absolute path in the sandbox as it will be after the harvest."""
+        if type(value) is dict:
+            return {key: self.outside(item) for key, item in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(map(self.outside, value))
+        if isinstance(value, str | Path) and str(value).startswith(f"{self.path}/"):
+            return (
+                Path(value).relative_to(self.path)
+                if isinstance(value, Path)
+                else value[len(self.path) + 1 :]
+            )
+        return value
 
     def _anchored(self, value: Any, outside: set[str]) -> Any:
         if type(value) in (list, tuple):
             return type(value)(self._anchored(item, outside) for item in value)
-        if isinstance(value, str | os.PathLike) and str(value) in outside:
+        if isinstance(value, str | os.PathLike) and (
+            str(value) in outside or str(value).startswith("../")
+        ):
             path = os.path.join(self._workspace, value)
             return path if isinstance(value, str) else Path(path)
         return value
@@ -70,6 +93,9 @@ class Sandbox:
     def harvest(self, outputs: Mapping[str, Any]) -> None:
         """Move the products to the workspace: all of them or, if one has no place, none."""
         named = [*self._products, *map(str, paths_in(outputs))]
+        named += [
+            v for n in self._task.traits.roles.outputs if isinstance(v := outputs.get(n), str)
+        ]
         members = (m for each in self._task.families.values() for m in each or () if not m.regex)
         named += [member.path for member in members]
         matched = [os.path.normpath(path) for path in matches_of(self._task, self.path)]
@@ -110,7 +136,7 @@ class Sandbox:
         task, target = self._task, os.path.realpath(path)
         other = self._transaction.session.made.get(target)
         is_last_rounds = (
-            other and task.ref.loop and other.ref.loop and other.scope.name == task.scope.name
+            other and _in_loop(task) and _in_loop(other) and other.scope.name == task.scope.name
         )
         if os.path.isdir(target) and not os.path.exists(f"{target}/table.dat"):
             return

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from shinobi.exceptions import ParameterError, RerunError
 from shinobi.plan import Mode, Node, Plan, Task
-from shinobi.plan.access import is_table
+from shinobi.plan.access import holds_table, is_table
 from shinobi.rerun.choices import Choices, Selection
 from shinobi.rerun.footprint import footprint_of
 from shinobi.rerun.holdings import Holdings, Need
@@ -187,7 +187,7 @@ class Session:
         if not parent:
             return ""
         if (outer := self._tables.get(parent)) is None:
-            is_dataset = parent in self.holdings.datasets or os.path.exists(f"{parent}/table.dat")
+            is_dataset = parent in self.holdings.datasets or holds_table(parent)
             outer = self.dataset_around(parent) or (parent if is_dataset else "")
             if os.path.isdir(parent):
                 self._tables[parent] = outer
@@ -205,9 +205,10 @@ class Session:
         return {path: task for path, task in found if not task.traits.driven}
 
     @cached_property
-    def planned_inputs(self) -> set[str]:
-        """The paths that steps are given."""
-        return {a.path for task in self._tasks for a in task.accesses if a.mode is not Mode.CREATE}
+    def given(self) -> set[str]:
+        """The paths that steps are given, and that were there when the first step began."""
+        paths = {a.path for task in self._tasks for a in task.accesses if a.mode is not Mode.CREATE}
+        return set(filter(os.path.lexists, paths))
 
     def writers_in(self, directory: str) -> set[str]:
         """The names of the steps that declare products inside `directory`."""

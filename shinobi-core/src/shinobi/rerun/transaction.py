@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from shinobi.exceptions import ShinobiError
-from shinobi.plan import Task
+from shinobi.plan import Mode, Task
 from shinobi.plan.access import contains
 from shinobi.rerun import manifest
 from shinobi.rerun.choices import Role
@@ -22,15 +22,16 @@ from shinobi.rerun.session import Session
 from shinobi.rerun.upstream import upstream_keys
 from shinobi.schema.annotations import path_fields, values_of
 from shinobi.schema.params import Mutability
+from shinobi.schema.templates import paths_in
 from shinobi.store.fingerprints import ABSENT, digest
 from shinobi.store.journal import Record
-from shinobi.store.records import CALLED, PRESENT
+from shinobi.store.records import CALLED, PRESENT, SEEN
 
 if TYPE_CHECKING:
     from shinobi.rerun.chains import Chain
 
-#: The backend, program and image of a cab.
-Tool = tuple[str, str, str | None]
+#: The backend, program, image and virtualenv of a step.
+Tool = tuple[str, str, str | None, str | None]
 
 
 class Transaction:
@@ -58,11 +59,12 @@ class Transaction:
         self.chains = {path: observer.chain(path, writes) for path, writes in datasets.items()}
         self.products = Products(session, task, self.footprint, observer)
         self._code = manifest.code_of(task, session.plan.overrides.values)
+        self.tool = tool
         self._tool = tool and (tool, identify(tool))
         self.manifest: manifest.Manifest = {
             "inputs": manifest.inputs_of(task),
             "code": manifest.as_at_first(self._code),
-            "definition": manifest.definition_of(task, self._tool and self._tool[1]),
+            "definition": manifest.definition_of(task, self._tool and self._tool[1], bool(tool)),
             "after": upstream_keys(task),
         }
         self._record: Record = {"before": {}, "after": {}, "products": {}, "tools": []}
@@ -120,7 +122,7 @@ class Transaction:
                 chain.skip_to(version, self.task.name, created=path not in record["after"])
         session.vouched.update(map(session.absolute, record.get("sentinels", ())))
         if not session.rehearsing and (hit.is_new or self.observer.trees):
-            self._store(record if hit.is_new else {})
+            self._store(record | {"step": self.task.name} if hit.is_new else {})
         self._conclude(record)
 
     def begin(self) -> None:
@@ -170,6 +172,14 @@ class Transaction:
         for path, kind in self.products.made(outputs).items():
             entry = [PRESENT if kind == PRESENT else self._version_made(path), kind]
             record["products"].setdefault(session.relative(path), entry)
+        self._note_inputs_written(outputs)
+        made = (
+            (session.relative(a.path), a.field) for a in task.accesses if a.mode is not Mode.CREATE
+        )
+        record["fields"] = {path: field for path, field in made if path in record["products"]}
+        record["purpose"] = self.products.purpose
+        if task.opts_out:
+            record["uncached"] = True
         if self._code:
             manifest.note_state(self._code, manifest.code_of(task, session.plan.overrides.values))
         if len(record["before"]) + len(record["tools"]) > len(self.inputs()):
@@ -184,6 +194,17 @@ class Transaction:
             record["sentinels"] = [session.relative(path) for path in sentinels]
         self._store(record)
         self._conclude(record)
+
+    def _note_inputs_written(self, outputs: BaseModel) -> None:
+        """A function may be told where to write by a path that happens to be there already."""
+        named = map(os.path.realpath, paths_in(values_of(outputs))) if self.task.ref.func else ()
+        for path in [
+            path for path in named if path in self.footprint.reads and os.path.isfile(path)
+        ]:
+            key, version = self.session.relative(path), digest(self.observer.look(path))
+            if version != self._record["before"].get(key, version):
+                del self._record["before"][key]
+                self._record["products"][key] = [version, SEEN]
 
     def _version_made(self, path: str) -> str:
         if path in self.chains:
@@ -216,6 +237,8 @@ class Transaction:
     def _absorb(self, child: Record, tool: Any) -> None:
         with self._lock:
             record = self._record
+            if "spoilt" in child or "uncached" in child:
+                record["spoilt"] = f"it calls step {child['step']!r}, which always runs"
             for path, version in child["before"].items():
                 if path not in record["products"]:
                     record["before"].setdefault(path, version)

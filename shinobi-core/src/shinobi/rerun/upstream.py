@@ -7,6 +7,7 @@ from shinobi.plan import Close, Group, Node, Task
 from shinobi.rerun.manifest import hash_of
 from shinobi.schema.recipe import Recipe
 from shinobi.schema.wiring import InputRef, OutputRef, parts
+from shinobi.store.records import without_indexes
 
 
 def upstream_keys(task: Task) -> dict[str, str | None]:
@@ -18,7 +19,10 @@ def upstream_keys(task: Task) -> dict[str, str | None]:
             ends = (node.group.members[name].end for name in node.ref.after)
             sources += [end.stand_in or end for end in ends]
         node = node.group
-    return {source.name: key_of(source) for source in sources}
+    keys = {source.name: key_of(source) for source in sources}
+    # Without their indexes, so that a slice is still the same when its list has been reordered.
+    plain = {without_indexes(name): key for name, key in keys.items()}
+    return plain if len(plain) == len(keys) else keys
 
 
 def key_of(node: Node) -> str | None:

@@ -1,6 +1,8 @@
 """Reading the limits and counters of this process's control groups."""
 
+import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 
@@ -53,6 +55,26 @@ def host_memory(root: Path) -> int | None:
     """The machine's memory in bytes."""
     kibibytes = _counter(root / "proc/meminfo", "MemTotal:")
     return None if kibibytes is None else kibibytes * 1024
+
+
+def has_version_2(root: Path = Path("/")) -> bool:
+    """Whether the controllers are those of cgroup v2."""
+    return (root / "sys/fs/cgroup/cgroup.controllers").exists()
+
+
+@cache
+def delegated_controllers(root: str | Path = "/") -> frozenset[str] | None:
+    """The controllers with which a rootless engine can apply limits; None if that can't be told.
+
+    They are those of the user's systemd manager, under which such an engine puts its containers.
+    """
+    for directory in _directories(Path(root), ""):
+        # An ssh session lies beside that manager, not inside it.
+        if user := re.fullmatch(r"user@(\d+)\.service|user-(\d+)\.slice", directory.name):
+            manager = directory if user[1] else directory / f"user@{user[2]}.service"
+            if (manager / "cgroup.controllers").exists():
+                return frozenset(_words(manager / "cgroup.controllers"))
+    return None
 
 
 def oom_kills(root: Path = Path("/")) -> int:

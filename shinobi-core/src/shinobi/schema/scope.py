@@ -181,7 +181,18 @@ def _first_match(patterns: list[ParamPattern], name: str) -> ParamMeta | None:
 
 CALL_OPTIONS = frozenset(
     {"backend", "cache", "cache_dir", "config", "keep_going", "max_workers", "overrides"}
-    | {"provenance", "sandbox", "resume", "restart", "adopt", "from_step", "until", "only", "force"}
+    | {
+        "narrate",
+        "provenance",
+        "sandbox",
+        "resume",
+        "restart",
+        "adopt",
+        "from_step",
+        "until",
+        "only",
+        "force",
+    }
 )
 
 

@@ -181,7 +181,8 @@ def is_replaced(before: Tree, after: Tree) -> bool:
         return True
     if before[""].kind == FILE and before[""].inode == after[""].inode:
         return False
-    pairs = [(old, after.get(name)) for name, old in before.items() if old.kind != VOLATILE]
+    own = (name for name, old in before.items() if name[:1] in ("", "/") and old.kind != VOLATILE)
+    pairs = [(before[name], after.get(name)) for name in own]
     if any(new and (old.inode, old.ctime) == (new.inode, new.ctime) for old, new in pairs):
         return False
     # After a copy or a chmod, only large files look changed, since we can't compare those.

@@ -5,6 +5,7 @@ grow with history.
 """
 
 import os
+import re
 import threading
 import time
 from collections import defaultdict
@@ -36,6 +37,15 @@ def recipes_in(cache_dir: str) -> Iterator["Records"]:
             yield Records(os.path.join(cache_dir, name), "")
 
 
+def without_indexes(step: str) -> str:
+    """The name that all the slices of a scatter share."""
+    return re.sub(r"\[\d+\]", "[*]", step) if "[" in step else step
+
+
+def _slice_key(step: str, manifest: Any) -> str:
+    return f"{without_indexes(step)} {manifest}"
+
+
 class Records:
     """Those of one recipe. Paths in them are relative to the workspace, if they are inside it."""
 
@@ -50,6 +60,8 @@ class Records:
         self._steps: dict[str, dict[str, Record]] = defaultdict(dict)
         self._trees: dict[str, Any] = {}
         self._left: dict[str, set[str]] = defaultdict(set)
+        self._last: dict[str, Record] = {}
+        self._slices: dict[str, list[Record]] = defaultdict(list)
         self._makers: dict[str, set[str]] = defaultdict(set)
 
     @classmethod
@@ -81,6 +93,17 @@ class Records:
         """The steps that have made `path` from nothing."""
         self._load()
         return self._makers.get(path, ())
+
+    def last_to_write(self, path: str) -> Record:
+        """The newest record that has `path` as a product; empty if there is none."""
+        self._load()
+        return self._last.get(path, {})
+
+    def of_other_slices(self, step: str, manifest: Any) -> list[Record]:
+        """Those with this manifest from other places in the step's scatter, newest first."""
+        self._load()
+        found = self._slices.get(_slice_key(step, manifest), ()) if "[" in step else ()
+        return [record for record in reversed(found) if record["step"] != step]
 
     def products(self) -> Collection[str]:
         """Every path that a step has written."""
@@ -135,8 +158,15 @@ class Records:
             results[record["key"]] = record
             if len(results) > PER_STEP:
                 del results[next(iter(results))]
+            if "[" in record["step"]:
+                self._slices[_slice_key(record["step"], record["manifest"])].append(record)
+            for path in record["after"].keys() - record["products"].keys():
+                # It has found its own product there, and changed that in place.
+                if self._last.get(path, {}).get("step") == record["step"]:
+                    del self._last[path]
             for path, (version, kind) in record["products"].items():
                 if version not in (ABSENT, PRESENT):
+                    self._last[path] = record
                     self._left[path].update([version] * (kind != ADOPTED))
                     self._makers[path].update([record["step"]] * (kind != SEEN))
 

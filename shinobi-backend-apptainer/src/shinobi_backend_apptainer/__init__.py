@@ -1,0 +1,1 @@
+"""The runtimes apptainer and singularity."""

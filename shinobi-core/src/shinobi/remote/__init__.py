@@ -1,0 +1,1 @@
+"""Running a Python step under another interpreter: in an image, or a virtualenv."""
