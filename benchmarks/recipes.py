@@ -25,7 +25,8 @@ class File(BaseModel):
 
 
 def no_op():
-    return Cab(name="no-op", command="true", inputs_model=Number, outputs_model=Number)
+    image = os.environ.get("BENCHMARK_IMAGE")
+    return Cab(name="no-op", command="true", image=image, inputs_model=Number, outputs_model=Number)
 
 
 def empty_recipe(**options):

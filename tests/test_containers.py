@@ -199,8 +199,8 @@ def test_a_cab_without_an_image_is_refused_before_anything_runs(engine):
 
 
 def test_limits_can_be_turned_off(engine):
-    hog = sh("awk 'BEGIN { s = 1; for (i = 0; i < 26; i++) s = s s }'", image=engine.image)
-    hog = hog.with_resources(Resources(memory="16MiB", cpus=1))
+    hog = sh("awk 'BEGIN { s = 1; for (i = 0; i < 28; i++) s = s s }'", image=engine.image)
+    hog = hog.with_resources(Resources(memory="64MiB", cpus=1))
     assert not hog().success
     assert hog(config=AppConfig(execution={"enforce_resources": "never"})).success
 

@@ -27,7 +27,14 @@ class Tag:
         self.move("base")
 
     def move(self, name):
-        archive = f"docker-archive:{os.environ['TESTBED_IMAGE_DIR']}/{name}.tar"
+        # With a label of its own, or an engine would find that it has the image already.
+        subprocess.run(["tar", "-xf", f"{os.environ['TESTBED_IMAGE_DIR']}/{name}.tar"], check=True)
+        config = json.loads(Path("config.json").read_text())
+        config["config"]["Labels"] = {"for": self.image}
+        Path("config.json").write_text(json.dumps(config))
+        parts = ["manifest.json", "config.json", "layer.tar"]
+        subprocess.run(["tar", "-cf", "image.tar", *parts], check=True)
+        archive = "docker-archive:image.tar"
         copy = ["skopeo", "--insecure-policy", "copy", "-q", "--dest-tls-verify=false"]
         subprocess.run(
             [*copy, "--digestfile", "digest", archive, f"docker://{self.image}"], check=True

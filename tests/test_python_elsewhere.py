@@ -75,9 +75,8 @@ def test_a_function_runs_there_with_its_helpers(where, sandbox, tmp_path, capsys
         )
         Path("out.txt").write_text(band.value)
         Path("junk").touch()
-        total = (
-            sum(map(lambda each: each.left, [Pair(scaled(int(root)))])) + options.offset + enclosed
-        )
+        pair = max([Pair(scaled(int(root)))], key=lambda each: each.left)
+        total = pair.left + options.offset + enclosed
         found = importlib.util.find_spec("pydantic")
         return Report(total=total, has_pydantic=bool(found), written=Path("out.txt").absolute())
 

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from shinobi.backends import Job
+from shinobi.backends.watchdog import watchdog
 from shinobi.containers import ContainerRuntime, Image, Launch, Reference, mount_option
 from shinobi.containers.references import is_file_image
 from shinobi.exceptions import BackendError
@@ -101,8 +102,12 @@ class ApptainerRuntime(ContainerRuntime):
         argv += ["--nv"] if limits.gpus else []
         passed = [*launch.passed, *["CUDA_VISIBLE_DEVICES"] * bool(limits.gpus)]
         env |= {name: os.environ[name] for name in passed if name in os.environ}
+        # With the run's mark, so that its processes are found even if the engine's have gone.
+        env[watchdog.marker] = "1"
         # Through the environment, since --env would split a value at its commas.
         client = {f"{self.name.upper()}ENV_{name}": value for name, value in env.items()}
+        # These get in despite --containall, and may hold passwords.
+        client |= {name: "" for name in os.environ if name.lower().endswith("_proxy")}
         return [*argv, *launch.arguments, launch.image.handle, *job.argv], client
 
 

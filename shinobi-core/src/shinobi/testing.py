@@ -122,8 +122,8 @@ class BackendContract:
         assert has_stopped()
 
     def test_memory_kill(self) -> None:
-        hog = "exec awk 'BEGIN { s = \"x\"; for (i = 0; i < 27; i++) s = s s; print length(s) }'"
-        result = self.run(hog, resources=Resources(memory=32 << 20))
+        hog = "exec awk 'BEGIN { s = \"x\"; for (i = 0; i < 28; i++) s = s s; print length(s) }'"
+        result = self.run(hog, resources=Resources(memory=64 << 20))
         if "memory limit" in self.capabilities:
             assert "out of memory" in (result.failure_report or "")
         else:

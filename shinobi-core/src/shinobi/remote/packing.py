@@ -131,7 +131,19 @@ class _Packer(pickle.Pickler):
             return SimpleNamespace(
                 **{n: self._narrowed(v, names, depth + 1) for n, v in used.items()}
             )
+        if isinstance(value, ModuleType):
+            # After `import scipy.ndimage`, the name scipy alone would not bring that with it.
+            inner = [f"{value.__name__}.{name}" for name in names]
+            return _Imports([value.__name__, *filter(sys.modules.__contains__, inner)])
         return value
+
+
+class _Imports:
+    def __init__(self, names: list[str]) -> None:
+        self._names = names
+
+    def __reduce__(self) -> Any:
+        return runner.import_with_parts, (self._names,)
 
 
 def _wrapped(value: Any) -> Any:

@@ -6,6 +6,7 @@ library, and no syntax that Python 3.6 lacks.
 
 import ast
 import builtins
+import contextlib
 import copy
 import enum
 import importlib
@@ -52,6 +53,14 @@ class Model:
     def model_dump(self) -> Dict[str, Any]:
         """The values by name."""
         return dict(vars(self))
+
+
+def import_with_parts(names: List[str]) -> ModuleType:
+    """The first of these modules, once all are imported."""
+    for name in names[1:]:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
+    return importlib.import_module(names[0])
 
 
 def make_model(name: str, members: Dict[str, Any]) -> type:
