@@ -57,6 +57,8 @@ class _Walker:
         self._inside: set[int] = set()
 
     def finish(self) -> dict[str, str]:
+        # Only code is left, where a lock or a descriptor is no reason to give up.
+        self._strict = False
         for each in self._pending:
             if isinstance(each, type):
                 self._add(each.__qualname__, self._class(each))
@@ -145,7 +147,14 @@ class _Walker:
             own += [(name, getattr(cls, name, None)) for name in sorted(cls.__class_vars__)]
             own = [each for each in own if not type(each).__module__.startswith("pydantic")]
         else:
-            hidden = ("__doc__", "__firstlineno__", "__dict__", "__weakref__", "_abc_impl")
+            hidden = (
+                "__doc__",
+                "__firstlineno__",
+                "__dict__",
+                "__weakref__",
+                "_abc_impl",
+                "__slotnames__",
+            )
             own = {name: each for name, each in vars(cls).items() if name not in hidden}
         return self.describe((cls.__bases__, own))
 
