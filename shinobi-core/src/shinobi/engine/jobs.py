@@ -91,10 +91,7 @@ def runtime_details(call: Call, task: Task, tool: Tool | None) -> dict[str, Any]
     """The fields of a result that say what the step ran in."""
     if tool is None:
         return {}
-    backend = call.run.backend(tool[0])
-    details = (
-        backend.runtime.details(job_for(call, task, [tool[1]]))
-        if isinstance(backend, PairedBackend)
-        else {}
-    )
-    return {"backend": tool[0], "image": tool[2], **details}
+    backend, details = call.run.backend(tool[0]), {"backend": tool[0], "image": tool[2]}
+    if isinstance(backend, PairedBackend) and backend.runtime.capabilities:
+        return details | backend.runtime.details(job_for(call, task, [tool[1]]))
+    return details

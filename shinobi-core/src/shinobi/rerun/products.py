@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from shinobi.plan import Task
@@ -155,7 +156,9 @@ class Products:
         for path in dict.fromkeys([*self._declared, *self._matches()]):
             if path in self._declared or (path not in neighbours and self.is_fresh(path)):
                 found |= self._classify(path)
-        named = () if self._task.traits.driven else paths_in(values_of(outputs))
+        named: Iterable[PurePath] = () if self._task.traits.driven else paths_in(values_of(outputs))
+        declared = {access.shown for access in self._task.accesses if access.path in found}
+        named = (path for path in named if str(path) not in declared)
         for path in filter(os.path.exists, map(canonical, named)):
             if found.keys().isdisjoint((path, os.path.realpath(path))):
                 if os.path.realpath(path) not in self._inputs:

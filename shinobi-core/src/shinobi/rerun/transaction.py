@@ -197,7 +197,9 @@ class Transaction:
 
     def _note_inputs_written(self, outputs: BaseModel) -> None:
         """A function may be told where to write by a path that happens to be there already."""
-        named = map(os.path.realpath, paths_in(values_of(outputs))) if self.task.ref.func else ()
+        if self.task.ref.func is None:
+            return
+        named = map(os.path.realpath, paths_in(values_of(outputs)))
         for path in [
             path for path in named if path in self.footprint.reads and os.path.isfile(path)
         ]:

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import BaseModel, Field, InstanceOf, model_validator
 
 import shinobi
-from shinobi.dataset_access import DatasetAccess
 from shinobi.declaration import Declaration, deferred
 from shinobi.exceptions import unknown
 from shinobi.resources import Resources
@@ -14,9 +13,11 @@ from shinobi.schema.params import Mutability, ParamMeta, ParamPattern, Policies
 from shinobi.schema.resolver import Resolver
 
 if TYPE_CHECKING:
+    from shinobi.dataset_access import DatasetAccess
     from shinobi.products import DerivedRead, FamilySpec
     from shinobi.results import StepResult
 else:
+    DatasetAccess = deferred("shinobi.dataset_access", "DatasetAccess")
     DerivedRead = deferred("shinobi.products", "DerivedRead")
 
 
