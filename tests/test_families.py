@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from kit import model, recipe, sh
+from published import library
 from reduction import text
 from shinobi import (
     AggregateSpec,
@@ -20,6 +21,7 @@ from shinobi import (
     ParamMeta,
     Policies,
 )
+from shinobi.cabs import build_document
 from shinobi.config import AppConfig
 from shinobi.exceptions import ParameterError
 from shinobi.graph import RecipeGraphError
@@ -101,6 +103,19 @@ def test_the_members_are_the_images_that_wsclean_writes(ms, options, sandbox):
     images = WSCLEAN(ms=ms, sandbox=sandbox, **options).images
     assert images.resolved
     assert names(images) == sorted(path.name for path in Path().glob("*-image.fits"))
+
+
+def test_doshos_declarations_name_all_that_wsclean_writes(ms):
+    text = (library("dosho-0.2.0b1") / "dosho/documents/wsclean.yaml").read_text()
+    # Without its strict dataset, which nothing here enforces.
+    cab = build_document("dosho-cab-v1", text.replace("MSv2", "MS"), name="wsclean")
+    cab = cab.model_copy(update={"env": WSCLEAN.env, "dataset_accesses": []})
+    options = {"size": [32, 32], "scale": "30asec", "nchan": 2, "intervals_out": 2, "pol": "iq"}
+    outputs = cab(ms=[shutil.copytree(ms, "obs.ms")], prefix="img", niter=5, **options).outputs
+    families = (value for _, value in outputs if hasattr(value, "members"))
+    found = {name for family in families for name in names(family)}
+    assert found == {path.name for path in Path().glob("img-*")}
+    assert outputs.image.select(time=1, frequency="mfs", polarization="Q").exists()
 
 
 def test_a_member_is_selected_and_the_family_is_cached(ms):

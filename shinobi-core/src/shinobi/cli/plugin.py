@@ -11,7 +11,7 @@ def shinobi_commands() -> dict[str, LazyCommand]:
         "runs": LazyCommand("shinobi.cli.records:runs", "List the runs made in this directory."),
         "logs": LazyCommand("shinobi.cli.records:logs", "Show a run's steps, or one step's log."),
         "history": LazyCommand("shinobi.cli.versions:history", "List the versions of a dataset."),
-        "restore": LazyCommand("shinobi.cli.versions:restore", "Put one of them back."),
+        "restore": LazyCommand("shinobi.cli.versions:restore", "Put a dataset back to a version."),
         "cache": LazyCommand("shinobi.cli.cache:cache", "Check, shrink or invalidate the cache."),
         "workspace": LazyCommand(
             "shinobi.cli.workspace:workspace", "See and mend unfinished work."
