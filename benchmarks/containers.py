@@ -12,7 +12,7 @@ from pathlib import Path
 from harness import HERE, REFERENCE, environment, heading, in_empty_directory, report
 
 TARGET = f"{HERE}/recipes.py:target"
-STEPS = 10
+STEPS = 30
 
 
 def timed_engine(engine, directory):
@@ -34,6 +34,14 @@ def engine_seconds(directory):
     return sum(float(end) - float(start) for start, end in pairs)
 
 
+def own_time(bin_directory, steps, scratch, settings):
+    """The milliseconds of a run that weren't spent in the engine's commands."""
+    run = in_empty_directory(
+        [bin_directory / "ninja", "run", TARGET], BENCHMARK=f"chain:{steps}", **settings
+    )
+    return (run().seconds - engine_seconds(scratch)) * 1000
+
+
 def main(scratch):
     packages = (
         HERE.parent / f"shinobi-{n}" for n in ("core", "backend-docker", "backend-apptainer")
@@ -46,18 +54,22 @@ def main(scratch):
     heading("reference")
     for engine, variable in images.items():
         timed_engine(engine, scratch)
-        settings = {"BENCHMARK": f"chain:{STEPS}", "BENCHMARK_IMAGE": os.environ[variable]}
-        settings |= {"PATH": f"{scratch}:{os.environ['PATH']}", "SHINOBI_BACKEND__DEFAULT": engine}
-        whole, own = [[], []], [[], []]
-        for _ in range(3):
-            for place, each in enumerate(contestants):
-                seconds = in_empty_directory([each / "ninja", "run", TARGET], **settings)().seconds
-                whole[place].append(seconds / STEPS)
-                own[place].append((seconds - engine_seconds(scratch)) / STEPS * 1000)
+        settings = {"BENCHMARK_IMAGE": os.environ[variable], "SHINOBI_BACKEND__DEFAULT": engine}
+        settings["PATH"] = f"{scratch}:{os.environ['PATH']}"
+        rounds = [
+            [
+                own_time(each, steps, scratch, settings)
+                for each in contestants
+                for steps in (1, STEPS)
+            ]
+            for _ in range(3)
+        ]
+        ours_1, ours_n, theirs_1, theirs_n = map(statistics.median, zip(*rounds, strict=True))
         report(
-            f"{engine}: a step, less the engine's command", *map(statistics.median, own), 2, "ms"
+            f"{engine}: a run of {STEPS} steps, per step", ours_n / STEPS, theirs_n / STEPS, 2, "ms"
         )
-        report(f"{engine}: a whole step", *map(statistics.median, whole), None)
+        further = ((ours_n - ours_1) / (STEPS - 1), (theirs_n - theirs_1) / (STEPS - 1))
+        report(f"{engine}: each step after the first", *further, 2, "ms")
 
 
 if __name__ == "__main__":
