@@ -27,7 +27,7 @@ def survivors(marker: str, sessions: Collection[int]) -> set[int]:
 
 def _is_marked(pid: int, marker: str) -> bool:
     with open(f"/proc/{pid}/environ", "rb") as file:
-        return f"{marker}=".encode() in file.read()
+        return f"{marker}=1".encode() in file.read()
 
 
 def send(number: int, marker: str, sessions: Collection[int]) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from shinobi.backends import Exit, Job, Mount, Runtime
 from shinobi.backends.capture import Capture
+from shinobi.backends.watchdog import watchdog
 from shinobi.builtin.local import LocalLauncher
 from shinobi.containers import leftovers
 from shinobi.containers.references import Reference, registry_digest
@@ -152,6 +153,9 @@ class ContainerRuntime(Runtime):
             options.arguments.get(self.name, []),
         )
         argv, client_env = self.command(job._replace(cwd=job.cwd or os.getcwd()), launch)
+        if self.stop_command(job):
+            # Killing the engine's own helpers would leave it unable to remove the container.
+            client_env = {**client_env, watchdog.marker: "0"}
         # Podman leaves files in its working directory.
         return job._replace(argv=argv, env=client_env, cwd=scratch)
 
