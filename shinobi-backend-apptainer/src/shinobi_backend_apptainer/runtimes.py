@@ -94,13 +94,9 @@ class ApptainerRuntime(ContainerRuntime):
         os.mkdir(workdir := f"{launch.scratch}/work")
         argv += ["--workdir", workdir, "--home", f"home:{home.target}"]
         argv += [f"--mount={mount_option(mount)}" for mount in launch.mounts if mount is not home]
-        limits = launch.limits
-        argv += [f"--cpus={limits.cpus:g}"] if limits.cpus else []
-        argv += (
-            [f"--memory={limits.memory}", f"--memory-swap={limits.memory}"] if limits.memory else []
-        )
-        argv += ["--nv"] if limits.gpus else []
-        passed = [*launch.passed, *["CUDA_VISIBLE_DEVICES"] * bool(limits.gpus)]
+        argv += launch.limit_options()
+        argv += ["--nv"] if launch.limits.gpus else []
+        passed = [*launch.passed, *["CUDA_VISIBLE_DEVICES"] * bool(launch.limits.gpus)]
         env |= {name: os.environ[name] for name in passed if name in os.environ}
         # With the run's mark, so that its processes are found even if the engine's have gone.
         env[watchdog.marker] = "1"

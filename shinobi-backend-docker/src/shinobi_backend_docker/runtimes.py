@@ -99,12 +99,8 @@ class DockerRuntime(ContainerRuntime):
             env = {"USER": os.environ.get("USER", "user"), **env}
         argv += [f"--mount={mount_option(mount)}" for mount in launch.mounts]
         argv += [f"--env={each}" for each in (*map("=".join, env.items()), *launch.passed)]
-        limits = launch.limits
-        argv += [f"--cpus={limits.cpus:g}"] if limits.cpus else []
-        argv += (
-            [f"--memory={limits.memory}", f"--memory-swap={limits.memory}"] if limits.memory else []
-        )
-        if limits.gpus:
+        argv += launch.limit_options()
+        if launch.limits.gpus:
             argv += self._gpus(
                 [*filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))]
             )

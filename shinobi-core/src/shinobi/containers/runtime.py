@@ -53,6 +53,12 @@ class Launch(NamedTuple):
     limits: Resources
     arguments: list[str]
 
+    def limit_options(self) -> list[str]:
+        """For cores and memory, which docker, podman and apptainer all spell alike."""
+        cpus, memory = self.limits.cpus, self.limits.memory
+        options = [f"--cpus={cpus:g}"] if cpus else []
+        return options + ([f"--memory={memory}", f"--memory-swap={memory}"] if memory else [])
+
 
 def mount_option(mount: Mount) -> str:
     """The value of `--mount`. It is CSV, so that any of `,`, `:` and `"` may be in a path."""

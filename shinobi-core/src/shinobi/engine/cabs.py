@@ -28,10 +28,8 @@ def run_cab(attempt: Attempt, transaction: Transaction, cab: Cab, inputs: BaseMo
     if returncode:
         why = describe_exit(outcome) or findings.problem
         code = f" (returncode {outcome.returncode})" if outcome.returncode else ""
-        report, outputs = (
-            code + (f": {why}" if why else ""),
-            cab.outputs_model.model_construct(**values),
-        )
+        report = attempt.headline() + code + (f": {why}" if why else "")
+        outputs = cab.outputs_model.model_construct(**values)
     else:
         if sandbox:
             sandbox.harvest(values := sandbox.outside(values))
@@ -49,7 +47,7 @@ def run_cab(attempt: Attempt, transaction: Transaction, cab: Cab, inputs: BaseMo
         sandboxed=sandbox is not None,
         sandbox_path=sandbox.path if sandbox and returncode else None,
         resources=task.resources,
-        failure_report=report and f"{attempt.headline()}{report}",
+        failure_report=report,
         **{name: getattr(outcome, name) for name in _RUNTIME_FIELDS}
         | runtime_details(attempt.call, task, transaction.tool),
     )

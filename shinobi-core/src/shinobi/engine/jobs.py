@@ -9,7 +9,6 @@ from shinobi.engine.run import Call
 from shinobi.exceptions import BackendError
 from shinobi.plan import Mode, Task
 from shinobi.rerun.transaction import Tool
-from shinobi.schema.scope import Cab
 
 #: What runs a Python step elsewhere.
 PYTHON = "python3"
@@ -44,9 +43,9 @@ def _leaves_cwd(path: str) -> bool:
     return os.path.isabs(path) or ".." in path.split(os.sep)
 
 
-def runs_elsewhere(call: Call, task: Task) -> bool:
+def _runs_elsewhere(call: Call, task: Task) -> bool:
     """Whether a Python step needs another interpreter than ours."""
-    if task.traits.cab or task.traits.driven:
+    if task.traits.driven:
         return False
     backend = call.run.backend(call.backend_name(task))
     if isinstance(backend, PairedBackend):
@@ -61,7 +60,7 @@ def runs_elsewhere(call: Call, task: Task) -> bool:
 
 def tool_of(call: Call, task: Task) -> Tool | None:
     """What runs the task; None for a function in this process."""
-    if not (isinstance(task.scope, Cab) and task.traits.cab) and not runs_elsewhere(call, task):
+    if not (task.traits.cab or _runs_elsewhere(call, task)):
         return None
     scope = task.scope
     image = call.run.settings.backend.images.chosen(task.name, scope.name, scope.image)

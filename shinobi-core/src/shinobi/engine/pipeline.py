@@ -40,7 +40,7 @@ def perform(call: Call, task: Task, caller: "Caller") -> StepResult | None:
             if isinstance(verdict, Hit):
                 transaction.reuse(verdict)
                 attempt.end("cached")
-                return reused_result(call, task, inputs, verdict)
+                return reused_result(call, transaction, inputs, verdict)
             if transaction.role is Role.REUSE_ONLY:
                 return None
             attempt.reason = verdict
@@ -98,8 +98,9 @@ def transaction_for(call: Call, task: Task) -> Transaction:
     return Transaction(call.session, task, call.parent, tool, partial(identify, call, task))
 
 
-def reused_result(call: Call, task: Task, inputs: BaseModel, hit: Hit) -> StepResult:
+def reused_result(call: Call, transaction: Transaction, inputs: BaseModel, hit: Hit) -> StepResult:
     """What the step gave when it ran, without its output text."""
+    task = transaction.task
     return StepResult(
         task.scope.name,
         0,
@@ -109,7 +110,7 @@ def reused_result(call: Call, task: Task, inputs: BaseModel, hit: Hit) -> StepRe
         kind=task.kind,
         resources=task.resources,
         cache_key=task.key,
-        **runtime_details(call, task, tool_of(call, task)),
+        **runtime_details(call, task, transaction.tool),
     )
 
 

@@ -65,7 +65,7 @@ def _foresee(task: Task, call: Call, progress: Progress) -> Forecast:
     verdict = transaction.judge()
     if isinstance(verdict, Hit) and task.inputs.model is not None:
         transaction.reuse(verdict)
-        progress.finish(task, reused_result(call, task, task.inputs.model, verdict))
+        progress.finish(task, reused_result(call, transaction, task.inputs.model, verdict))
         return Forecast("reuse")
     reason = verdict if isinstance(verdict, str) else None
     if transaction.role is Role.REUSE_ONLY:

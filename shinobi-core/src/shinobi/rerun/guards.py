@@ -13,6 +13,14 @@ if TYPE_CHECKING:
     from shinobi.rerun.session import Session
 
 
+def kept_notice(path: str, place: str) -> str:
+    """Tells the user where an earlier file that wasn't ours to delete has gone."""
+    return (
+        f"the earlier {os.path.relpath(path)} was not as shinobi left it, so it is kept"
+        f" as {os.path.relpath(place)}"
+    )
+
+
 class _Copy(NamedTuple):
     place: str
     before: Tree
@@ -48,10 +56,7 @@ class Guards:
             if copy.is_as_left or not _has_changed(path, copy):
                 aside.discard(copy.place)
             else:
-                self._run.warn(
-                    f"the earlier {os.path.relpath(path)} was not as shinobi left it, so it is kept"
-                    f" as {os.path.relpath(copy.place)}"
-                )
+                self._run.warn(kept_notice(path, copy.place))
 
     def roll_back(self) -> list[str]:
         """Put back those that the step has written over. Returns where its own files went."""

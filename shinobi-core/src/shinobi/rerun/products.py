@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from shinobi.plan import Task
 from shinobi.plan.access import contains, is_table
 from shinobi.rerun.footprint import Footprint, canonical
-from shinobi.rerun.guards import Guards
+from shinobi.rerun.guards import Guards, kept_notice
 from shinobi.rerun.manifest import hash_of
 from shinobi.schema.annotations import values_of
 from shinobi.schema.paths import filled_globs
@@ -45,7 +45,6 @@ class Products:
         self._inputs = {*footprint.datasets, *footprint.reads}.difference(footprint.products)
         self._has_patterns = not task.traits.driven and bool(task.scope.harvests() or task.families)
         #: Declared paths that were not there, and earlier products with where they are now.
-        self._self_named: list[str] = []
         self._new: list[str] = []
         self._moved: dict[str, str] = {}
         self._as_left: dict[str, Tree] = {}
@@ -96,11 +95,9 @@ class Products:
         has_paths = self._declared or self._task.traits.roles.outputs
         recorded = self._observer.last_products(self._task.name) if has_paths else {}
         # A function that names its own products may well use the same names again.
-        if self._task.ref.func:
-            self._self_named = [
-                p for p, kind in recorded.items() if kind == OWN and os.path.isdir(p)
-            ]
-        for path in dict.fromkeys([*self._declared, *self._matches(), *self._self_named]):
+        again = recorded.items() if self._task.ref.func else ()
+        self_named = [path for path, kind in again if kind == OWN and os.path.isdir(path)]
+        for path in dict.fromkeys([*self._declared, *self._matches(), *self_named]):
             if not os.path.lexists(path):
                 self._new.append(path)
             elif self._may_move(path):
@@ -130,7 +127,7 @@ class Products:
         """Move these to the store. The journal says so first, for whoever finds this run dead."""
         run, moved = self._session.run, dict[str, str]()
         for path in sorted(paths):
-            if not any(contains(outer, path) for outer in list(moved)[-1:]):
+            if not (moved and contains(next(reversed(moved)), path)):
                 if tree := self._observer.as_left(path):
                     self._as_left[path] = tree
                 moved[path] = aside.place_for(path, run.workspace, aside.KEPT, run.id)
@@ -207,10 +204,7 @@ class Products:
             if path in self._as_left and (is_replaced or self._is_leftover(path)):
                 aside.discard(place)
             elif is_replaced:
-                run.warn(
-                    f"the earlier {os.path.relpath(path)} was not as shinobi left it, so it is kept"
-                    f" as {os.path.relpath(place)}"
-                )
+                run.warn(kept_notice(path, place))
             else:
                 aside.undo([], {path: place}, run.workspace, run.id)
                 self._note_put_back(path)
