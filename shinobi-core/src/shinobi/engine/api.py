@@ -48,6 +48,7 @@ def run(
     until: Globs = None,
     only: Globs = None,
     force: Globs = None,
+    overwrite_steps: Globs = None,
     provenance: bool | None = None,
     narrate: bool = False,
     origin: str | None = None,
@@ -65,7 +66,17 @@ def run(
         name = caller.name_call(target.name)
         return _run_within(caller, own, inputs, name, overrides=overrides, **options)
     choices = Choices(
-        cache, cache_dir, sandbox, resume, restart, adopt, from_step, until, only, force
+        cache,
+        cache_dir,
+        sandbox,
+        resume,
+        restart,
+        adopt,
+        from_step,
+        until,
+        only,
+        force,
+        overwrite_steps,
     )
     make_plan = planner(
         _with(target, backend=backend, cache=cache or None, sandbox=sandbox), inputs, overrides

@@ -26,6 +26,7 @@ class Choices(NamedTuple):
     until: Globs = None
     only: Globs = None
     force: Globs = None
+    overwrite_steps: Globs = None
 
     @property
     def selects(self) -> bool:

@@ -1,0 +1,1 @@
+"""Runs shinobi's steps as Kubernetes Jobs."""

@@ -1,0 +1,1 @@
+"""Runs shinobi's steps as Slurm jobs, or submits a whole recipe."""

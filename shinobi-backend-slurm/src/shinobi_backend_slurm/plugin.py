@@ -1,0 +1,1 @@
+"""The hooks, which import nothing heavy."""

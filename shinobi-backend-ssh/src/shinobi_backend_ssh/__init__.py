@@ -1,0 +1,1 @@
+"""Runs a shinobi recipe on another host."""

@@ -1,0 +1,1 @@
+"""Checked contracts on Measurement Sets, and reusable dataset states."""

@@ -1,0 +1,1 @@
+"""A run of shinobi as one HTML file."""
