@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from kit import recipe, sh
+from shinobi import __version__
 from shinobi.backends import get_backend, registered_backend_names
 from shinobi.hooks import Hooks
 from shinobi.results import BackendRun
@@ -21,10 +22,11 @@ def install(tmp_path, monkeypatch):
     site = tmp_path / "site"
     monkeypatch.setenv("PYTHONPATH", f"{site}{os.pathsep}{os.environ['PYTHONPATH']}")
 
-    def install(name, source):
+    def install(name, source, needs="shinobi-core"):
         info = site / f"{name}-1.0.dist-info"
         info.mkdir(parents=True)
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\nRequires-Dist: {needs}\n"
+        (info / "METADATA").write_text(metadata)
         (info / "entry_points.txt").write_text(f"[shinobi]\n{name} = {name}\n")
         (site / f"{name}.py").write_text(textwrap.dedent(source))
 
@@ -82,7 +84,25 @@ def test_a_listener_that_fails_does_not_stop_the_run(ninja, install):
 def test_two_plugins_may_not_offer_one_name(ninja, install):
     source = "from shinobi import hookimpl\n@hookimpl\ndef shinobi_commands(): return {'run': 0}"
     install("rival", source)
-    assert "both offer 'run'" in ninja.fails("--help")
+    both = f"'commands' (shinobi-core {__version__}) and 'rival' (rival 1.0) both offer 'run'"
+    assert both in ninja.fails("--help")
+
+
+def test_a_plugin_for_another_core_is_refused_before_it_is_imported(ninja, install):
+    suited = [
+        f"shinobi-core>={__version__},<99",
+        "shinobi-core<0.1; python_version < '3'",
+        "shinobi-core[testing]<0.1; extra == 'test'",
+        "shinobi-core-extras<0.1",
+        "shinobi-core @ file:///somewhere",
+    ]
+    for place, needs in enumerate(suited):
+        install(f"suited{place}", "", needs)
+    install("old", "open('imported', 'w')", "Shinobi_Core (<0.1)")
+    warning, version = ninja("version").splitlines()
+    assert f"old 1.0 works with shinobi-core<0.1, and this is {__version__}; install" in warning
+    assert version == __version__
+    assert not Path("imported").exists()
 
 
 def test_the_native_backend_works_by_itself():

@@ -1,7 +1,8 @@
 """Finding plugins: the built-in ones, and those in the entry-point group `shinobi`."""
 
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from importlib import import_module, util
 from importlib.metadata import entry_points
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import pluggy
 
 from shinobi import __version__
-from shinobi.exceptions import MissingPluginError, PluginError
+from shinobi.exceptions import MissingPluginError, PluginError, unknown
 from shinobi.hooks import Hooks
 
 _BUILT_IN = {
@@ -20,6 +21,18 @@ _BUILT_IN = {
     "console": "shinobi.builtin.console",
     "commands": "shinobi.cli.plugin",
 }
+
+# Only for advice: what the standard plugins offer, for when one of them is not installed.
+_STANDARD = {
+    "shinobi-backend-apptainer": {"backend": "apptainer singularity"},
+    "shinobi-backend-docker": {"backend": "docker podman"},
+    "shinobi-backend-k8s": {"backend": "kubernetes"},
+    "shinobi-backend-slurm": {"backend": "slurm", "command": "compile"},
+    "shinobi-loaders": {"command": "cab cabs download"},
+    "shinobi-msv2": {"command": "ms state"},
+    "shinobi-report": {"command": "report"},
+}
+_NEEDS_CORE = r"(?im)^Requires-Dist: *shinobi[-_.]core\b(?![-.])(?:\[.*?\])?(.*)"
 
 
 class Origin(NamedTuple):
@@ -49,6 +62,7 @@ def manager() -> pluggy.PluginManager:
     for entry in entry_points(group="shinobi"):
         name = entry.name if entry.name not in origins else f"{entry.name} ({entry.module})"
         try:
+            _refuse_another_core(entry)
             plugins.register(entry.load(), name)
             origins[name] = Origin(entry)
         except Exception as error:
@@ -59,6 +73,24 @@ def manager() -> pluggy.PluginManager:
     return plugins
 
 
+def _refuse_another_core(entry: Any) -> None:
+    """pip installs a core that a plugin doesn't suit with no more than a warning."""
+    # Every command comes here, and parsing all the metadata would take longer than the imports.
+    metadata = (entry.dist.read_text("METADATA") or "").partition("\n\n")[0]
+    for wanted in re.findall(_NEEDS_CORE, metadata):
+        if wanted.strip() in ("", f"=={__version__}"):
+            continue
+        from packaging.requirements import Requirement
+
+        needed = Requirement(f"shinobi-core{wanted}")
+        applies = needed.marker is None or needed.marker.evaluate()
+        if applies and not needed.specifier.contains(__version__, prereleases=True):
+            raise PluginError(
+                f"{Origin(entry).package} works with shinobi-core{needed.specifier}, and this is"
+                f" {__version__}; install versions that match, or uninstall {entry.dist.name}"
+            )
+
+
 def offers(hook: str) -> dict[str, Any]:
     """All that the plugins offer through `hook`, by name."""
     offered: dict[str, Any] = {}
@@ -67,12 +99,30 @@ def offers(hook: str) -> dict[str, Any]:
         plugin = implementation.plugin_name
         for name, item in offers_of(implementation).items():
             if owners.setdefault(name, plugin) != plugin:
-                raise PluginError(
-                    f"the plugins {owners[name]!r} and {plugin!r} both offer {name!r};"
-                    " uninstall one of them"
-                )
+                both = " and ".join(map(_described, (owners[name], plugin)))
+                raise PluginError(f"the plugins {both} both offer {name!r}; uninstall one of them")
             offered[name] = item
     return offered
+
+
+def _described(plugin: str) -> str:
+    return f"{plugin!r} ({origins[plugin].package})" if plugin in origins else repr(plugin)
+
+
+def not_offered(kind: str, name: str, known: Collection[str]) -> str:
+    """Say that there is no such "backend" or "command", and which package has it, if one does."""
+    for part in set(name.split("+")).difference(known):
+        for package, offered in _STANDARD.items():
+            if part in offered.get(kind, "").split():
+                return f"the {kind} {part!r} {_needs(package)}"
+    return unknown(kind, name, known)
+
+
+def _needs(package: str) -> str:
+    for origin in origins.values():
+        if origin.problem and origin.package.startswith(f"{package} "):
+            return f"needs {package}, which failed to load: {origin.problem}"
+    return f"needs the package {package}; install it: pip install ./{package}, in a clone"
 
 
 def offers_of(implementation: pluggy.HookImpl) -> Mapping[str, Any]:
@@ -89,12 +139,12 @@ def alias(name: str, module: str) -> None:
     """Make the module `name`, which is being imported, stand for that module of a plugin."""
     top = module.partition(".")[0]
     if util.find_spec(top) is None:
-        raise MissingPluginError(f"{name} needs the package {top.replace('_', '-')}; install it")
+        raise MissingPluginError(f"{name} {_needs(top.replace('_', '-'))}")
     sys.modules[name] = import_module(module)
 
 
 def _report(name: str, error: Exception) -> None:
-    problem = f"{type(error).__name__}: {error}"
+    problem = str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
     origin = origins.get(name, Origin())
     if origin.problem != problem:
         origins[name] = origin._replace(problem=problem)
