@@ -1,9 +1,12 @@
 from pathlib import Path
 
 import pytest
+from pydantic import BaseModel
 
-from shinobi.config import AppConfig
+from shinobi.config import AppConfig, load_settings
 from shinobi.exceptions import ConfigLoadError
+from shinobi.hooks import hookimpl
+from shinobi.plugins import manager
 
 
 def load(text):
@@ -73,3 +76,29 @@ def test_a_bad_variable_stops_a_run(ninja, monkeypatch, name, value, message):
     ninja.recipe("t = sh('true')")
     monkeypatch.setenv(name, value)
     assert message in ninja.fails("run", "r.py:t")
+
+
+def test_a_plugin_brings_a_section_that_is_read_and_checked_like_the_rest(monkeypatch):
+    class Mail(BaseModel, extra="forbid"):
+        to: str | None = None
+        tries: int = 1
+
+    class Plugin:
+        @hookimpl
+        def shinobi_settings(self):
+            return {"mail": Mail}
+
+    manager().register(plugin := Plugin())
+    try:
+        assert load_settings().section(Mail) == Mail()
+        Path("c.yml").write_text("mail:\n  to: 010\n  tries: 2\n")
+        monkeypatch.setenv("SHINOBI_MAIL__TRIES", "3")
+        assert load_settings("c.yml").section(Mail) == Mail(to="010", tries=3)
+        Path("c.yml").write_text("mail:\n  tries: many\n")
+        with pytest.raises(ConfigLoadError, match=r"c\.yml:2.*mail\.tries"):
+            load_settings("c.yml")
+        monkeypatch.setenv("SHINOBI_MAIL__TRYES", "3")
+        with pytest.raises(ConfigLoadError, match="SHINOBI_MAIL__TRIES"):
+            load_settings()
+    finally:
+        manager().unregister(plugin)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import pluggy
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from shinobi.backends import Backend, Launcher, Runtime
     from shinobi.events import Event
     from shinobi.flavours import Flavour
@@ -60,6 +62,11 @@ class Hooks:
     @hookspec
     def shinobi_commands(self) -> Mapping[str, LazyCommand]:
         """Offer subcommands of `ninja`. Each is imported only when it is used."""
+        raise NotImplementedError
+
+    @hookspec
+    def shinobi_settings(self) -> "Mapping[str, type[BaseModel]]":
+        """Offer sections of the configuration. Read one with `settings.section(Model)`."""
         raise NotImplementedError
 
     @hookspec

@@ -6,9 +6,10 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError, create_model
 from pydantic_settings import (
     BaseSettings,
+    EnvSettingsSource,
     InitSettingsSource,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
@@ -16,7 +17,7 @@ from pydantic_settings import (
 )
 
 from shinobi.config import ENV_PREFIX, default_file
-from shinobi.config.sections import Settings
+from shinobi.config.sections import Settings, plugin_sections
 from shinobi.declaration import explain
 from shinobi.exceptions import ConfigLoadError, unknown
 
@@ -26,7 +27,9 @@ _chosen_file: ContextVar[Path | None] = ContextVar("config_file", default=None)
 class AppConfig(Settings, BaseSettings):
     """Settings from arguments, else `SHINOBI_SECTION__KEY`, else the config file."""
 
-    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_nested_delimiter="__")
+    model_config = SettingsConfigDict(
+        env_prefix=ENV_PREFIX, env_nested_delimiter="__", extra="allow"
+    )
 
     @classmethod
     def settings_customise_sources(
@@ -38,9 +41,10 @@ class AppConfig(Settings, BaseSettings):
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         """The layers, strongest first."""
-        _refuse_unknown_variables()
-        path = _chosen_file.get() or default_file()
-        return init_settings, env_settings, InitSettingsSource(cls, _read(path) if path else {})
+        whole, path = with_plugin_sections(), _chosen_file.get() or default_file()
+        _refuse_unknown_variables(whole)
+        in_file = _read(path, whole) if path else {}
+        return init_settings, EnvSettingsSource(whole), InitSettingsSource(cls, in_file)
 
     @classmethod
     def load(cls, config_file: str | Path | None = None, **cli_overrides: Any) -> Self:
@@ -58,7 +62,15 @@ class AppConfig(Settings, BaseSettings):
             _chosen_file.reset(token)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def with_plugin_sections() -> type[AppConfig]:
+    """A model with a field for every section, the plugins' too."""
+    fields: dict[str, Any] = {
+        name: (model, Field(default_factory=model)) for name, model in plugin_sections().items()
+    }
+    return create_model("AllSettings", __base__=AppConfig, **fields)
+
+
+def _read(path: Path, whole: type[BaseModel]) -> dict[str, Any]:
     from shinobi.yaml_text import Section, YamlError, read_yaml
 
     try:
@@ -67,7 +79,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise ConfigLoadError(f"config file {error}") from None
     if not isinstance(document, Section):
         raise ConfigLoadError(f"config file {path}: expected sections, such as 'backend:'")
-    values = _given(Settings, document)
+    values = _given(whole, document)
     try:
         Settings.model_validate(values)
     except ValidationError as error:
@@ -110,8 +122,8 @@ def _variables(model: type[BaseModel], *above: str) -> Iterator[tuple[str, bool]
             yield from _variables(inner, *above, key)
 
 
-def _refuse_unknown_variables() -> None:
-    known = dict(_variables(Settings))
+def _refuse_unknown_variables(whole: type[BaseModel]) -> None:
+    known = dict(_variables(whole))
     mappings = tuple(f"{name}__" for name, is_mapping in known.items() if is_mapping)
     for name in map(str.upper, os.environ):
         if name.startswith(ENV_PREFIX) and name not in known and not name.startswith(mappings):

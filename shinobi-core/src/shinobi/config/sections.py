@@ -1,12 +1,25 @@
 """Every setting, with its default. `docs/configuration.md` explains them."""
 
 import os
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from shinobi.declaration import Declaration
+from shinobi.exceptions import PluginError, unknown
+from shinobi.plugins import offers
 from shinobi.resources import ResourceBudget, parse_size
+
+_Section = TypeVar("_Section", bound=BaseModel)
 
 
 def _section(model: type[Declaration]) -> Any:
@@ -129,6 +142,9 @@ class ProvenanceConfig(Declaration):
 class Settings(Declaration):
     """All the sections. `AppConfig` fills them from a file and the environment."""
 
+    # The extras are the plugins' sections.
+    model_config = ConfigDict(extra="allow")
+
     backend: BackendConfig = _section(BackendConfig)
     execution: ExecutionConfig = _section(ExecutionConfig)
     log: LogConfig = _section(LogConfig)
@@ -136,3 +152,28 @@ class Settings(Declaration):
     state: StateConfig = _section(StateConfig)
     provenance: ProvenanceConfig = _section(ProvenanceConfig)
     sandbox: SandboxConfig = _section(SandboxConfig)
+
+    def section(self, model: type[_Section]) -> _Section:
+        """The section that a plugin offers as `model`, through `shinobi_settings`."""
+        given = (each for each in (self.model_extra or {}).values() if isinstance(each, model))
+        return next(given, None) or model()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not (extra := data.keys() - Settings.model_fields.keys()):
+            return data
+        sections = plugin_sections()
+        for key in extra - sections.keys():
+            raise ValueError(unknown("key", key, [*Settings.model_fields, *sections]))
+        fields: dict[str, Any] = {key: sections[key] for key in extra}
+        model = create_model("Sections", **fields)
+        return data | dict(model(**{key: data[key] for key in extra}))
+
+
+def plugin_sections() -> dict[str, type[BaseModel]]:
+    """The model of each section that a plugin brings, by name."""
+    sections = offers("shinobi_settings")
+    for name in sections.keys() & Settings.model_fields.keys():
+        raise PluginError(f"a plugin offers the settings {name!r}, which are shinobi's own")
+    return sections
