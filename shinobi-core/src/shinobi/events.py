@@ -3,7 +3,8 @@
 Events of steps that run side by side come from different threads.
 """
 
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from shinobi.config import Settings
@@ -13,6 +14,14 @@ StepStatus = Literal["ok", "failed", "interrupted", "skipped", "cached"]
 RunStatus = Literal["ok", "failed", "interrupted"]
 
 
+class Usage(NamedTuple):
+    """What a step used, with all its processes. None is for what could not be measured."""
+
+    cpu_seconds: float | None = None
+    #: In bytes.
+    peak_memory: int | None = None
+
+
 class RunStarted(NamedTuple):
     """The plan is valid, and nothing has run yet. `narrate` asks for progress and a summary."""
 
@@ -20,6 +29,10 @@ class RunStarted(NamedTuple):
     target: str
     settings: "Settings"
     narrate: bool
+    #: Set if another process began the run, and this one does only a part of it.
+    part: str | None = None
+    #: Takes a function, which is then given each record that goes into the journal.
+    subscribe: Callable[[Callable[[dict[str, Any]], None]], None] | None = None
 
 
 class StepStarted(NamedTuple):
@@ -55,6 +68,11 @@ class StepFinished(NamedTuple):
     problem: str | None = None
     made: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()
+    returncode: int | None = None
+    used: Usage | None = None
+    #: On a cluster, the id of its job and where that ran.
+    job: str | None = None
+    host: str | None = None
 
 
 class Notice(NamedTuple):

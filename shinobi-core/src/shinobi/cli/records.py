@@ -10,6 +10,7 @@ import click
 
 from shinobi.builtin.console import format_duration
 from shinobi.exceptions import unknown
+from shinobi.store.history import read_run
 from shinobi.store.journal import StoreError
 from shinobi.store.runs import RunRecord, find_run, log_path, run_ids
 
@@ -55,11 +56,11 @@ def logs(run: str | None, step: str | None) -> None:
     RUN is the beginning or end of a run's id, and the newest run if it is left out.
     """
     if run and not step:
-        is_step = any(each.name == run for each in find_run(None).steps())
+        is_step = any(each.name == run for each in read_run(find_run(None)).steps())
         if is_step or not any(run in each for each in run_ids()):
             run, step = None, run
     record = find_run(run)
-    steps = {each.name: each for each in record.steps()}
+    steps = {each.name: each for each in read_run(record).steps()}
     if step is None:
         click.echo(f"{record.id}: {record.target}, {record.status}")
         rows = [(s.name, s.status, _duration(s.seconds), s.problem or "") for s in steps.values()]

@@ -98,6 +98,8 @@ class Progress:
             if group.length != len(group.members) or any(n.ghost for n in group.members.values()):
                 for node in self.plan.expand(group):
                     self._release(node)
+                if not self._rehearsing:
+                    self._run.recorder.expanded(self.plan, group)
         self._complete(group, None)
 
     def _skip(self, node: Node) -> bool:
@@ -118,7 +120,7 @@ class Progress:
             inputs = node.scope.inputs_model.model_construct(**_known(node))
             result = passthrough_result(node.ref, node.stand_in.result, inputs)
         if isinstance(node, Task) and not node.ghost and not self._rehearsing:
-            self._run.record({"type": "step-end", "step": node.name, "status": "skipped"})
+            self._run.recorder.skipped(node)
             self._run.emit(events.StepFinished(self._run.id, node.name, "skipped"))
         self._complete(node, result)
         return True

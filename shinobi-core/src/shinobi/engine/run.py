@@ -3,18 +3,19 @@
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-from shinobi import __version__, events
+from shinobi import events
 from shinobi.backends import PairedBackend
 from shinobi.backends.watchdog import watchdog
 from shinobi.config import Settings
 from shinobi.echo import say
 from shinobi.engine.busy import Busy
 from shinobi.engine.interrupts import Interrupts
+from shinobi.engine.recorder import Recorder
 from shinobi.exceptions import Terminated
 from shinobi.plan import Overrides, Task
 from shinobi.plugins import manager
@@ -24,7 +25,6 @@ from shinobi.resources import Budget, format_size
 from shinobi.steps.dispatch import get_step_backend
 from shinobi.store import clock, runs
 from shinobi.store.journal import Journal, Record, StoreError
-from shinobi.store.owner import Owner
 
 _PROGRESS_SECONDS = 3.0
 
@@ -35,13 +35,17 @@ class Run:
     #: The runs of this process that are inside a step's function now.
     in_functions: ClassVar[list[str]] = []
 
-    def __init__(self, settings: Settings) -> None:
-        self.id = runs.new_run_id()
+    def __init__(self, settings: Settings, id: str | None = None, part: str | None = None) -> None:
+        """With `part`, this process does a part of the run `id`, which another has begun."""
+        self.id, self.part = id or runs.new_run_id(), part
         self.settings = settings
         self.workspace = os.getcwd()
         self.interrupts = Interrupts()
         self.busy = Busy(self.interrupts.check)
         self.journal: Journal | None = None
+        self.recorder = Recorder(self.record, part)
+        #: If set, other processes go on with the run, and one of them calls `runs.end_run`.
+        self.detached = False
         self.may_fetch = True
         #: If the run keeps a manifest: each call, with its tasks.
         self.calls: list[tuple[Call, list[Task]]] = []
@@ -50,6 +54,7 @@ class Run:
         self.failed = False
         self.not_run: list[str] = []
         self.outputs: dict[str, Any] = {}
+        self._subscribers: list[Callable[[Record], None]] = []
         self._backends: dict[str, Any] = {}
         self._listeners = manager().hook.shinobi_event.get_hookimpls()
         self._complaints: set[str] = set()
@@ -72,14 +77,26 @@ class Run:
         return self._backends[name]
 
     @contextmanager
-    def recording(self, target: str, narrate: bool) -> Iterator[None]:
-        """Announce and record the run, and see that nothing outlives it if it is stopped."""
-        began = time.monotonic()
+    def recording(
+        self,
+        target: str,
+        narrate: bool,
+        origin: str | None = None,
+        owner: Sequence[Any] | None = None,
+    ) -> Iterator[None]:
+        """Announce and record the run, and see that nothing outlives it if it is stopped.
+
+        `origin` is the target as the command was given it. The run lives as long as its `owner`.
+        """
+        began, problem = time.monotonic(), None
         status: events.RunStatus = "failed"
         with watchdog.marking(), self.interrupts.listening():
-            self.emit(events.RunStarted(self.id, target, self.settings, narrate))
+            subscribe = self._subscribers.append
+            self.emit(
+                events.RunStarted(self.id, target, self.settings, narrate, self.part, subscribe)
+            )
             self._is_announced = True
-            self._open_journal(target)
+            self._open_journal(self.recorder.header(target, origin, owner))
             try:
                 yield
                 status = "failed" if self.failed else "ok"
@@ -87,9 +104,13 @@ class Run:
                 status = "interrupted"
                 self.interrupts.stop(signal.SIGINT)
                 raise
+            except Exception as error:
+                problem = str(error) or type(error).__name__
+                raise
             finally:
                 seconds = time.monotonic() - began
-                self.record({"type": "run-end", "status": status, "seconds": round(seconds, 3)})
+                if not (self.part or (self.detached and status == "ok")):
+                    self.recorder.close(status, seconds, self.outputs, problem)
                 if journal := self.journal:
                     self.journal = None
                     journal.close()
@@ -97,12 +118,13 @@ class Run:
                     events.RunFinished(self.id, status, seconds, tuple(self.not_run), self.outputs)
                 )
 
-    def _open_journal(self, target: str) -> None:
-        header = {"type": "run", "target": target, "time": time.time(), "version": __version__}
+    def _open_journal(self, header: Record) -> None:
+        # A job that is requeued has the name that it had, and must not touch what it wrote then.
+        part = self.part and f"{runs.file_name(self.part)}.{os.urandom(4).hex()}"
         try:
-            os.makedirs(os.path.join(self.workspace, runs.log_directory(self.id)))
-            path = os.path.join(self.workspace, runs.journal_path(self.id))
-            self.journal = Journal(path, header | {"owner": Owner.this_process()})
+            os.makedirs(os.path.join(self.workspace, runs.log_directory(self.id)), exist_ok=True)
+            path = os.path.join(self.workspace, runs.journal_path(self.id, part))
+            self.journal = Journal(path, header)
             clock.calibrate(os.stat(path))
         except OSError as error:
             where = f"{self.workspace}/.shinobi"
@@ -110,6 +132,8 @@ class Run:
 
     def record(self, record: Record, *, durable: bool = False) -> None:
         """Add to the journal, if there is one. A full disk stops only what must be `durable`."""
+        for subscriber in self._subscribers:
+            subscriber(record)
         try:
             if self.journal:
                 self.journal.append(record, durable=durable)

@@ -69,6 +69,8 @@ class Scheduler:
         #: Tasks with a missing input, which an earlier task may yet make without saying so.
         self._hopeful: list[tuple[Position, Task]] = []
         self._crash: BaseException | None = None
+        if plan.root.caller or not call.run.part:
+            call.run.recorder.planned(plan)
         self.progress = Progress(plan, call.session)
 
     def run(self) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from shinobi.exceptions import shortlist, unknown
 from shinobi.store import STORE
-from shinobi.store.journal import Record, StoreError, records_in
+from shinobi.store.journal import Record, StoreError, line_of, records_in
 from shinobi.store.owner import Owner
 
 _JOURNALS = f"{STORE}/journal"
@@ -24,9 +24,17 @@ def new_run_id() -> str:
     return f"{stamp}-{int(now % 1 * 0x10000):04x}{os.urandom(2).hex()}"
 
 
-def journal_path(run: str) -> str:
-    """Relative to the workspace."""
-    return f"{_JOURNALS}/{run}.jsonl"
+def journal_path(run: str, part: str | None = None) -> str:
+    """Relative to the workspace. Each process but the run's first writes a `part`."""
+    return f"{_JOURNALS}/{run}.d/{part}.jsonl" if part else f"{_JOURNALS}/{run}.jsonl"
+
+
+def journal_paths(run: str, workspace: str = ".") -> list[str]:
+    """The first file of the run's journal, and then its parts."""
+    parts = os.path.join(workspace, f"{_JOURNALS}/{run}.d")
+    names = sorted(os.listdir(parts)) if os.path.isdir(parts) else []
+    first = os.path.join(workspace, journal_path(run))
+    return [first, *(f"{parts}/{name}" for name in names if name.endswith(".jsonl"))]
 
 
 def log_directory(run: str) -> str:
@@ -43,15 +51,6 @@ def file_name(name: str) -> str:
 def log_path(run: str, step: str) -> str:
     """Relative to the workspace."""
     return f"{log_directory(run)}/{file_name(step)}.log"
-
-
-class StepRecord(NamedTuple):
-    """One step of a recorded run."""
-
-    name: str
-    status: str
-    seconds: float | None
-    problem: str | None
 
 
 class RunRecord(NamedTuple):
@@ -76,16 +75,14 @@ class RunRecord(NamedTuple):
         alive = first and not Owner(*first["owner"]).is_dead()
         return cls(run, first.get("target", ""), started, "running" if alive else "killed", None)
 
-    def steps(self) -> list[StepRecord]:
-        """The steps that started or were skipped, in that order."""
-        steps = {}
-        with open(journal_path(self.id), "rb") as file:
-            for record in records_in(file):
-                if record["type"] in ("step-start", "step-end"):
-                    status = record.get("status", self.status)
-                    details = record.get("seconds"), record.get("problem")
-                    steps[record["step"]] = StepRecord(record["step"], status, *details)
-        return list(steps.values())
+
+def end_run(run: str, status: str) -> None:
+    """End a run that another process began. Nothing else may be writing its first file."""
+    now = time.time()
+    seconds = round(max(now - RunRecord.read(run).started, 0), 3)
+    end = {"type": "run-end", "status": status, "seconds": seconds, "time": now}
+    with open(journal_path(run), "ab") as file:
+        file.write(b"\n" + line_of(end))
 
 
 def run_ids() -> list[str]:
