@@ -5,9 +5,27 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
+
+from shinobi.exceptions import borrowed
+
+if TYPE_CHECKING:
+    from shinobi_msv2.inspection import (
+        DatasetDescriptor as DatasetDescriptor,
+        DatasetStatus as DatasetStatus,
+        InspectionLimits as InspectionLimits,
+        inspect_casa_table as inspect_casa_table,
+        inspect_dataset as inspect_dataset,
+        inspect_measurement_set_v2 as inspect_measurement_set_v2,
+    )
+else:
+    __getattr__ = borrowed(
+        __name__,
+        inspection="DatasetDescriptor DatasetStatus InspectionLimits inspect_casa_table"
+        " inspect_dataset inspect_measurement_set_v2",
+    )
 
 
 class DatasetKind(StrEnum):

@@ -1,6 +1,8 @@
 """The errors that shinobi raises, and the wording of a misspelt name."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from importlib import import_module, util
+from typing import Any
 
 
 class ShinobiError(Exception):
@@ -85,6 +87,26 @@ class RerunError(ShinobiError):
 
 class Terminated(SystemExit):
     """A signal other than Ctrl-C stopped the run. The exit code is 128 plus its number."""
+
+
+def plugin_module(module: str, wanted: str) -> Any:
+    """That module of a plugin. If it isn't installed, the error says that `wanted` needs it."""
+    top = module.partition(".")[0]
+    if util.find_spec(top) is None:
+        raise MissingPluginError(f"{wanted} needs the package {top.replace('_', '-')}; install it")
+    return import_module(module)
+
+
+def borrowed(borrower: str, **names: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`, for names that those modules of shinobi-msv2 define."""
+
+    def get(name: str) -> Any:
+        for module, listed in names.items():
+            if name in listed.split():
+                return getattr(plugin_module(f"shinobi_msv2.{module}", f"{borrower}.{name}"), name)
+        raise AttributeError(f"module {borrower!r} has no attribute {name!r}")
+
+    return get
 
 
 def in_step(name: str, error: ShinobiError) -> ShinobiError:

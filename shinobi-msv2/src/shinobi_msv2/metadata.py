@@ -1,0 +1,149 @@
+"""What casacore says of a table. It is asked in another process, where a crash does no harm."""
+
+import atexit
+import json
+import os
+import re
+import select
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from shinobi.exceptions import ShinobiError
+
+_PATIENCE_SECONDS = 300
+
+
+class TableError(ShinobiError):
+    """casacore can't open a table."""
+
+
+class NoCasacoreError(TableError):
+    """python-casacore can't be imported."""
+
+
+class Manager(NamedTuple):
+    """A storage manager, or an engine that keeps its data in other columns."""
+
+    number: int
+    kind: str
+    columns: list[str]
+
+    def holds(self, file: str) -> bool:
+        """Whether that file of the table has cells of these columns."""
+        # A tiled manager's table.fN is metadata, which is written again at every flush.
+        ending = r"_TSM\d+" if self.kind.startswith("Tiled") else r"(?:\D.*)?"
+        return re.fullmatch(rf"table\.f{self.number}{ending}", file) is not None
+
+
+class Table(NamedTuple):
+    """The metadata of one table."""
+
+    rows: int
+    columns: list[str]
+    keywords: list[str]
+    #: The keywords that name tables, with their paths.
+    links: dict[str, str]
+    #: For a reference table or a multi-MS, the tables that hold its rows.
+    parts: list[str]
+    #: Only those whose files are the table's own.
+    managers: list[Manager]
+    version: str | None
+
+
+class _Probe:
+    """One process for all questions, since importing casacore takes longer than many answers."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> "subprocess.Popen[bytes]":
+        if self._process is None:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "probe.py")],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                cwd="/",
+                start_new_session=True,
+            )
+        return self._process
+
+    def stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            with suppress(OSError), process:
+                pass
+
+    def ask(self, path: str) -> dict[str, Any]:
+        with self._lock:
+            # Twice, since a process that has died may have been stopped along with a run.
+            for _ in range(2):
+                try:
+                    with suppress(BrokenPipeError, json.JSONDecodeError):
+                        answer: dict[str, Any] = json.loads(self._exchange(path))
+                        if "rows" not in answer:
+                            # A table that failed to open may stay in casacore's cache.
+                            self.stop()
+                        return answer
+                except BaseException:
+                    self.stop()
+                    raise
+                self.stop()
+        return {"error": "casacore crashed on it"}
+
+    def _exchange(self, path: str) -> bytes:
+        process = self.start()
+        assert process.stdin and process.stdout
+        process.stdin.write(f"{json.dumps(path)}\n".encode())
+        process.stdin.flush()
+        waiting = select.poll()
+        waiting.register(process.stdout, select.POLLIN)
+        if not waiting.poll(_PATIENCE_SECONDS * 1000):
+            raise TableError(f"casacore didn't open it within {_PATIENCE_SECONDS} seconds")
+        return process.stdout.readline()
+
+
+_probes: dict[int, _Probe] = {}
+
+
+def _probe() -> _Probe:
+    """A forked child must not share its parent's."""
+    return _probes.setdefault(os.getpid(), _Probe())
+
+
+atexit.register(lambda: _probe().stop())
+
+
+def read_table(path: str | os.PathLike[str]) -> Table:
+    """Raises TableError, with the cause, if `path` is no table that can be opened."""
+    real = os.path.realpath(path)
+    if not os.path.isfile(f"{real}/table.dat"):
+        raise TableError("it has no table.dat")
+    answer = _probe().ask(real)
+    if "unavailable" in answer:
+        raise NoCasacoreError(f"{answer['unavailable']}; install python-casacore")
+    if "error" in answer:
+        raise TableError(answer["error"])
+    answer["managers"] = [] if answer["parts"] else [Manager(*each) for each in answer["managers"]]
+    return Table(**answer)
+
+
+class Tables(dict[str, Table | TableError]):
+    """The tables read so far, so that one look at a dataset opens each of them once."""
+
+    def read(self, path: str | os.PathLike[str]) -> Table:
+        """As `read_table`."""
+        if (real := os.path.realpath(path)) not in self:
+            try:
+                self[real] = read_table(real)
+            except TableError as error:
+                self[real] = error
+        if isinstance(found := self[real], TableError):
+            raise found
+        return found
