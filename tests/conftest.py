@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 import tempfile
 import textwrap
 from pathlib import Path
@@ -9,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from engines import ENGINES, use_engine
+from shinobi import testing
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
@@ -31,55 +30,22 @@ def pytest_runtest_makereport(item, call):
 
 
 @pytest.fixture(autouse=True)
-def workspace(tmp_path, monkeypatch):
-    """Every test starts in an empty directory, with no settings of the developer's."""
-    directory = tmp_path / "work"
-    directory.mkdir()
-    monkeypatch.chdir(directory)
-    monkeypatch.setenv("HOME", str(tmp_path))
+def workspace(workspace, monkeypatch):
+    """Every test starts in an empty directory, and the recipes that it writes can import `kit`."""
     monkeypatch.setenv("PYTHONPATH", str(TESTS))
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    for name in [name for name in os.environ if name.startswith("SHINOBI_")]:
-        monkeypatch.delenv(name)
-    return directory
+    return workspace
 
 
-class Ninja:
-    """The real command, in a process of its own."""
-
-    def __init__(self):
-        self.started = []
-
+class Ninja(testing.Ninja):
     def recipe(self, source, name="r.py"):
         header = "from pathlib import Path\nfrom shinobi import *\nfrom kit import *\n"
         Path(name).write_text(header + textwrap.dedent(source))
 
-    def start(self, *arguments, prefix=(), **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT} | options
-        command = [*prefix, sys.executable, "-m", "shinobi", *map(str, arguments)]
-        self.started.append(subprocess.Popen(command, text=True, errors="replace", **options))
-        return self.started[-1]
-
-    def __call__(self, *arguments, code=0, **options):
-        process = self.start(*arguments, **options)
-        output, _ = process.communicate(timeout=600)
-        assert process.returncode == code, output
-        return output
-
-    def fails(self, *arguments, code=1, **options):
-        """The message of a user's mistake."""
-        output = self(*arguments, code=code, **options)
-        assert "Traceback" not in output
-        return output
-
 
 @pytest.fixture
 def ninja():
-    command = Ninja()
-    yield command
-    for process in command.started:
-        process.kill()
-        process.wait()
+    with Ninja() as command:
+        yield command
 
 
 def directory_on(variable, script):

@@ -1,5 +1,6 @@
 """Plugins as a third party would install them: a module, and an entry point."""
 
+import json
 import os
 import re
 import textwrap
@@ -67,6 +68,12 @@ def test_the_manuals_loader_and_flavour_work(ninja, manuals_plugin):
 def test_a_broken_plugin_is_reported_and_the_rest_load(ninja, install, manuals_plugin):
     install("broken", "import no_such_module")
     install("misspelt", "from shinobi import hookimpl\n@hookimpl\ndef shinobi_event(evnt): pass")
+    install("typo", "from shinobi import hookimpl\n@hookimpl\ndef shinobi_backend(): pass")
+    install("quitter", "raise SystemExit('no licence server')")
+    listed = {each["name"]: each for each in json.loads(ninja("plugins", "--json", stderr=None))}
+    assert "did you mean 'shinobi_backends'" in listed["typo"]["problem"]
+    assert listed["quitter"]["problem"] == "SystemExit: no licence server"
+    assert listed["my_plugin"]["adds"]["commands"] == ["hello"]
     output = ninja.fails("hello", code=0)
     assert "'broken' failed to load: ModuleNotFoundError" in output
     assert "'misspelt' failed to load" in output
@@ -86,6 +93,15 @@ def test_two_plugins_may_not_offer_one_name(ninja, install):
     install("rival", source)
     both = f"'commands' (shinobi-core {__version__}) and 'rival' (rival 1.0) both offer 'run'"
     assert both in ninja.fails("--help")
+
+
+def test_a_clash_shows_in_the_list_of_plugins(ninja, install):
+    source = "from shinobi import hookimpl\n@hookimpl\ndef shinobi_loaders(): return {'.x': 0}"
+    for name in ("one", "two"):
+        install(name, source)
+    *listing, error = ninja.fails("plugins").splitlines()
+    assert listing.count("  loaders: .x") == 2
+    assert all(words in error for words in ("(one 1.0)", "(two 1.0)", "both offer '.x'"))
 
 
 def test_a_plugin_for_another_core_is_refused_before_it_is_imported(ninja, install):

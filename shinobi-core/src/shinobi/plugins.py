@@ -64,8 +64,9 @@ def manager() -> pluggy.PluginManager:
         try:
             _refuse_another_core(entry)
             plugins.register(entry.load(), name)
+            _refuse_unknown_hooks(plugins, name)
             origins[name] = Origin(entry)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if plugins.has_plugin(name):
                 plugins.unregister(name=name)
             origins[name] = Origin(entry)
@@ -89,6 +90,14 @@ def _refuse_another_core(entry: Any) -> None:
                 f"{Origin(entry).package} works with shinobi-core{needed.specifier}, and this is"
                 f" {__version__}; install versions that match, or uninstall {entry.dist.name}"
             )
+
+
+def _refuse_unknown_hooks(plugins: pluggy.PluginManager, name: str) -> None:
+    """pluggy would keep a misspelt hook, and never call it."""
+    callers = vars(plugins.hook)
+    for hook in [hook for hook, caller in callers.items() if not caller.spec]:
+        if any(i.plugin_name == name and not i.optionalhook for i in callers[hook].get_hookimpls()):
+            raise PluginError(unknown("hook", hook, (h for h in callers if callers[h].spec)))
 
 
 def offers(hook: str) -> dict[str, Any]:
@@ -143,7 +152,7 @@ def alias(name: str, module: str) -> None:
     sys.modules[name] = import_module(module)
 
 
-def _report(name: str, error: Exception) -> None:
+def _report(name: str, error: BaseException) -> None:
     problem = str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
     origin = origins.get(name, Origin())
     if origin.problem != problem:

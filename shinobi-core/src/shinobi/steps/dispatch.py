@@ -4,14 +4,16 @@ from typing import Any
 
 from shinobi.backends import get_backend
 
-_STEP_BACKENDS: dict[str, Any] = {}
+#: Under "*" is an object that stands in for every other backend.
+step_backends: dict[str, Any] = {}
 
 
 def register_step_backend(name: str, backend: Any) -> None:
     """Run every step whose backend is `name` on this very object. Meant for tests."""
-    _STEP_BACKENDS[name] = backend
+    step_backends[name] = backend
 
 
 def get_step_backend(name: str) -> Any:
     """The object registered with `register_step_backend`, or else a new backend of that name."""
-    return _STEP_BACKENDS[name] if name in _STEP_BACKENDS else get_backend(name)
+    found = step_backends.get(name, step_backends.get("*"))
+    return get_backend(name) if found is None else found

@@ -1,11 +1,11 @@
-"""A pytest suite that any backend should pass. Subclass `BackendContract` in a test module."""
+"""A pytest suite that any backend should pass."""
 
 import os
 import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,6 +16,7 @@ from shinobi import Cab, ParamMeta, Resources, build_model
 from shinobi.backends import get_backend
 from shinobi.exceptions import BackendError
 from shinobi.results import StepResult
+from shinobi.testing.fixtures import Contract, wait_until
 
 _AWKWARD = ["a b", 'it\'s "$HOME"', "-n", "a,b:c", "img[1]*", "café"]
 _CANCELLED = """
@@ -25,14 +26,7 @@ shinobi.Cab(name="beat", inputs_model=nothing, outputs_model=nothing, **{options
 """
 
 
-def _wait_for(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
-
-
-class BackendContract:
+class BackendContract(Contract):
     """Set `backend` and, if it needs them, an `image` with a POSIX shell or a `venv`.
 
     Settings come from `SHINOBI_*` variables. A test of a capability that the backend doesn't
@@ -44,11 +38,6 @@ class BackendContract:
     venv: str | None = None
     #: A name that the backend can't get.
     missing_image = "localhost/no-such-image:none"
-
-    @pytest.fixture(autouse=True)
-    def _in_an_empty_directory(self, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-        (tmp_path / "contract").mkdir()
-        monkeypatch.chdir(tmp_path / "contract")
 
     @property
     def capabilities(self) -> Collection[str]:
@@ -108,7 +97,7 @@ class BackendContract:
             options=self.options("while :; do echo >> beats; sleep 0.05; done")
         )
         with subprocess.Popen([sys.executable, "-c", code]) as process:
-            _wait_for(lambda: Path("beats").exists() or process.poll() is not None)
+            wait_until(lambda: Path("beats").exists() or process.poll() is not None)
             getattr(process, signal_name)()
             assert process.wait(60) == {"terminate": 143, "kill": -9}[signal_name]
 
@@ -118,7 +107,7 @@ class BackendContract:
             return os.path.getsize("beats") == size
 
         if signal_name == "kill":
-            _wait_for(has_stopped)
+            wait_until(has_stopped)
         assert has_stopped()
 
     def test_memory_kill(self) -> None:
