@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from shinobi.config import Settings, load_settings
-from shinobi.events import Stream
+from shinobi.events import Stream, Usage
 from shinobi.resources import Resources
 from shinobi.results import BackendRun
 from shinobi.schema.scope import Cab, Scope
@@ -59,6 +59,10 @@ class Exit(NamedTuple):
     reason: str | None = None
     # Something to tell the user, even of a job that succeeded.
     remark: str | None = None
+    used: Usage | None = None
+    # On a cluster, the job's id and where it ran.
+    job: str | None = None
+    host: str | None = None
 
 
 class Runtime(ABC):
@@ -93,6 +97,10 @@ class Runtime(ABC):
     def explain(self, job: Job, returncode: int) -> str | None:
         """What a failure with this code means here."""
         return None
+
+    def usage(self, job: Job, measured: Usage | None) -> Usage | None:
+        """What the tool used. The launcher has `measured` the command that `wrap` gave it."""
+        return measured
 
     def details(self, job: Job) -> dict[str, Any]:
         """For the result: any of `containerized`, `image_digest`, `venv` and `venv_digest`."""

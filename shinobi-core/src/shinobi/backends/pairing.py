@@ -44,6 +44,8 @@ class PairedBackend(Backend):
         finally:
             self.runtime.cleanup(job, ended)
         reason = self.runtime.explain(job, ended.returncode) if ended.returncode else None
+        if (used := self.runtime.usage(job, ended.used)) is not ended.used:
+            ended = ended._replace(used=used)
         return ended._replace(reason=reason) if reason else ended
 
     def run(

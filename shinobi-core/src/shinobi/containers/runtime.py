@@ -18,7 +18,7 @@ from shinobi.builtin.local import LocalLauncher
 from shinobi.containers import leftovers
 from shinobi.containers.references import Reference, registry_digest
 from shinobi.echo import echo, end_line
-from shinobi.events import Stream
+from shinobi.events import Stream, Usage
 from shinobi.exceptions import BackendError
 from shinobi.resources import Resources, delegated_controllers, format_size
 from shinobi.resources.cgroups import has_version_2
@@ -193,6 +193,10 @@ class ContainerRuntime(Runtime):
         if returncode in (137, -9) and (limit := self._limits(job).memory):
             return f"it was killed, most likely for running out of memory at {format_size(limit)}"
         return None
+
+    def usage(self, job: Job, measured: Usage | None) -> Usage | None:
+        # A container that can outlive the engine's command is no child of it.
+        return None if self.stop_command(job) else measured
 
     def cleanup(self, job: Job, ended: Exit | None) -> None:
         stop = self.stop_command(job)

@@ -86,7 +86,7 @@ def run(
     run.keeps_manifest = run.settings.provenance.enabled if provenance is None else provenance
     sweep_containers(run.workspace)
     check_backends(call.session.plan, call, tools=not keep_going)
-    with run.recording(target.name, narrate), _manifest(call, origin, inputs):
+    with run.recording(target.name, narrate, origin), _manifest(call, origin, inputs):
         return _run_claimed(call, make_plan, inputs)
 
 

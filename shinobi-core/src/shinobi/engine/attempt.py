@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from shinobi import events
+from shinobi.backends import Exit
 from shinobi.backends.capture import Capture
 from shinobi.backends.pairing import Decoder
 from shinobi.engine.run import Call
@@ -47,6 +48,8 @@ class Attempt:
         self.notes: list[str] = []
         self.transaction: Transaction | None = None
         self.sandbox: Sandbox | None = None
+        #: How its job ended.
+        self.exit: Exit | None = None
         self._streams: dict[events.Stream, _Stream] = {}
         self._last = b""
         self._began = time.monotonic()
@@ -56,14 +59,7 @@ class Attempt:
         """Record that `command` is about to run."""
         run, name = self.run, self.task.name
         self.command, self.log, self._began = command, run.log_path(name), time.monotonic()
-        run.record(
-            {
-                "type": "step-start",
-                "step": name,
-                "time": round(time.time(), 3),
-                "reason": self.reason,
-            }
-        )
+        run.recorder.started(self.task, self.transaction, command, self.reason)
         run.emit(events.StepStarted(run.id, name, command, self.log, self.reason))
 
     def write(self, name: events.Stream, data: bytes, shown: bool = False) -> None:
@@ -100,12 +96,12 @@ class Attempt:
         """Record how it went."""
         run, task, seconds = self.run, self.task, time.monotonic() - self._began
         self.over = True
-        record = {"type": "step-end", "step": task.name, "status": status}
-        run.record({**record, "seconds": round(seconds, 3), "problem": problem})
-        made, changed = (
-            self.transaction.written() if self.transaction and status == "ok" else ((), ())
-        )
-        run.emit(events.StepFinished(run.id, task.name, status, seconds, problem, made, changed))
+        transaction, ended = self.transaction, self.exit
+        made, changed = transaction.written() if transaction and status == "ok" else ((), ())
+        job = (ended.returncode, ended.used, ended.job, ended.host) if ended else ()
+        end = events.StepFinished(run.id, task.name, status, seconds, problem, made, changed, *job)
+        run.recorder.ended(task, transaction, end, transaction.concluded if transaction else None)
+        run.emit(end)
         if self.sandbox and status == "ok":
             self.sandbox.remove()
         for note in self.notes if status == "interrupted" else ():

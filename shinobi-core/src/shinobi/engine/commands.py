@@ -47,7 +47,7 @@ def run_job(
         job = with_mounts(job, task, values, more)
     started = partial(run.interrupts.job_started, local=backend.launcher.local)
     try:
-        ended = backend.execute(job, attempt.write, started)
+        ended = attempt.exit = backend.execute(job, attempt.write, started)
     finally:
         run.interrupts.job_ended()
     if ended.remark:

@@ -68,6 +68,8 @@ class Transaction:
             "after": upstream_keys(task),
         }
         self._record: Record = {"before": {}, "after": {}, "products": {}, "tools": []}
+        #: Its record, once it has succeeded or been reused.
+        self.concluded: Record | None = None
         self._inputs: dict[str, str | None] | None = None
         self._writing: list[Chain] = []
         self._calls = 0
@@ -228,7 +230,7 @@ class Transaction:
                 self.session.warn(f"steps can't be recorded for reuse: {error.strerror}")
 
     def _conclude(self, record: Record) -> None:
-        session, self.task.key = self.session, record["key"]
+        session, self.task.key, self.concluded = self.session, record["key"], record
         for path, (version, _) in record["products"].items():
             if version not in (ABSENT, PRESENT):
                 session.made[session.absolute(path)] = self.task
