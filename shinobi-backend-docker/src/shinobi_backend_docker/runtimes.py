@@ -50,6 +50,15 @@ class DockerRuntime(ContainerRuntime):
             self.remember(reference, digest)
         return Image(found["Id"], found["Id"], pinned if digest else self._pin_of(found, reference))
 
+    def check(self) -> str:
+        version = super().check()
+        if self.ask("info") is None:
+            raise BackendError(
+                f"{self.name} can't reach its engine; start that, or get the right to use it."
+                f" '{self.name} info' says more"
+            )
+        return version
+
     def _inspect(self, name: str) -> dict[str, Any] | None:
         text = self.ask("image", "inspect", name)
         return json.loads(text)[0] if text else None

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
     from shinobi.backends import Backend, Launcher, Runtime
+    from shinobi.backends.sites import Site
     from shinobi.events import Event
     from shinobi.flavours import Flavour
     from shinobi.lifecycle import Lifecycle
@@ -33,6 +34,11 @@ class Hooks:
     @hookspec
     def shinobi_backends(self) -> "Iterable[type[Backend | Runtime | Launcher]]":
         """Offer backends, runtimes and launchers, each under its `name`."""
+        raise NotImplementedError
+
+    @hookspec
+    def shinobi_sites(self) -> "Iterable[type[Site]]":
+        """Offer ways to find and stop a run's jobs from another process, each under its `name`."""
         raise NotImplementedError
 
     @hookspec

@@ -58,6 +58,8 @@ class StepResult:
     sandboxed: bool = False
     sandbox_path: str | None = None
     code_digest: str | None = None
+    job_id: str | None = None
+    scheduler_state: str | None = None
     resources: Resources | None = None
     sub_results: "dict[str, StepResult] | None" = None
     cache_key: str | None = None

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from shinobi.backends.jobs import Backend, Exit, Job, Launcher, Mount, Runtime, Sink
 from shinobi.backends.pairing import PairedBackend
 from shinobi.exceptions import UnknownBackendError, unknown
-from shinobi.plugins import offers
+from shinobi.plugins import not_offered, offers
 
 __all__ = [
     "Backend",
@@ -42,7 +42,7 @@ def get_backend(name: str, **opts: Any) -> Backend:
     """A new backend of that name. `opts` go to its constructor, or to its runtime's."""
     classes = _classes()
     if name not in classes:
-        raise UnknownBackendError(unknown("backend", name, sorted(classes)))
+        raise UnknownBackendError(not_offered("backend", name, sorted(classes)))
     return classes[name](**opts)
 
 
@@ -60,7 +60,11 @@ def _classes() -> dict[str, type[Backend]]:
     parts = offers("shinobi_backends") | _registered
     runtimes = [part for part in parts.values() if issubclass(part, Runtime)]
     launchers = [part for part in parts.values() if issubclass(part, Launcher)]
-    pairs = (_pair(launcher, runtime) for launcher in launchers for runtime in runtimes)
+    pairs = (
+        _pair(launcher, runtime)
+        for launcher in launchers
+        for runtime in ([launcher.only_runtime] if launcher.only_runtime else runtimes)
+    )
     whole = {name: part for name, part in parts.items() if not issubclass(part, Runtime | Launcher)}
     return {pair.name: pair for pair in pairs} | whole
 
@@ -68,5 +72,6 @@ def _classes() -> dict[str, type[Backend]]:
 @cache
 def _pair(launcher: type[Launcher], runtime: type[Runtime]) -> type[Backend]:
     name = f"{launcher.name}+{runtime.name}".removeprefix(f"{_HERE}+").removesuffix(f"+{_AS_IS}")
+    name = launcher.name if launcher.only_runtime else name
     members = {"name": name, "runtime_class": runtime, "launcher_class": launcher}
     return type(f"{name.title().replace('+', '')}Backend", (PairedBackend,), members)

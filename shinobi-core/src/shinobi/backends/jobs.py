@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from shinobi.config import Settings, load_settings
 from shinobi.events import Stream, Usage
@@ -13,6 +13,8 @@ from shinobi.results import BackendRun
 from shinobi.schema.scope import Cab, Scope
 
 Sink = Callable[[Stream, bytes], None]
+#: An end that another try may not meet.
+Mishap = Literal["requeue", "node_failure", "preemption", "out_of_memory"]
 
 
 class Mount(NamedTuple):
@@ -42,6 +44,10 @@ class Job(NamedTuple):
     name: str = ""
     #: Whether a person is at its input.
     interactive: bool = False
+    #: Set by `wrap`: a command that stops what may outlive `argv`, to be run where that ran.
+    stop: Sequence[str] = ()
+    #: How earlier tries of the step ended.
+    mishaps: "Sequence[Mishap]" = ()
 
     @classmethod
     def of(cls, scope: Scope, argv: list[str], label: str = "", cwd: str | None = None) -> "Job":
@@ -63,21 +69,34 @@ class Exit(NamedTuple):
     # On a cluster, the job's id and where it ran.
     job: str | None = None
     host: str | None = None
+    # The scheduler's word for the end, whether another try may go better, and the memory it had.
+    state: str | None = None
+    mishap: Mishap | None = None
+    memory: int | None = None
 
 
-class Runtime(ABC):
-    """What a job runs inside: the host, a virtualenv, a container."""
-
+class _Checkable(ABC):
     name: ClassVar[str]
-    #: Of "images", "virtualenvs", "read-only inputs" and "memory limit".
-    capabilities: ClassVar[frozenset[str]] = frozenset()
-    #: False in a dry run, which downloads nothing.
-    may_fetch = True
 
+    def check(self) -> str:
+        """For `ninja doctor`: what is here, in a few words. Raises BackendError with the remedy."""
+        return ""
+
+
+class _Configured(_Checkable):
     @cached_property
     def settings(self) -> Settings:
         """Those of the run, which sets this."""
         return load_settings()
+
+
+class Runtime(_Configured):
+    """What a job runs inside: the host, a virtualenv, a container."""
+
+    #: Of "images", "virtualenvs", "read-only inputs" and "memory limit".
+    capabilities: ClassVar[frozenset[str]] = frozenset()
+    #: False in a dry run, which downloads nothing.
+    may_fetch = True
 
     @abstractmethod
     def identify(self, job: Job) -> str:
@@ -87,7 +106,7 @@ class Runtime(ABC):
     def wrap(self, job: Job) -> Job:
         """The job that a launcher must start in order to run `job` in this runtime."""
 
-    def cleanup(self, job: Job, ended: Exit | None) -> None:  # noqa: B027
+    def cleanup(self, job: Job, ended: Exit | None) -> None:
         """Remove whatever `job` has left. `ended` is None if it wasn't seen to end."""
 
     def is_host(self, job: Job) -> bool:
@@ -111,12 +130,13 @@ class Runtime(ABC):
         return None
 
 
-class Launcher(ABC):
+class Launcher(_Configured):
     """Where a job runs: this machine, a cluster."""
 
-    name: ClassVar[str]
     #: Whether jobs run on this machine, and so see its programs.
     local: ClassVar[bool] = False
+    #: For a launcher that brings a runtime of its own, and pairs with no other.
+    only_runtime: ClassVar[type[Runtime] | None] = None
 
     @abstractmethod
     def submit(self, job: Job) -> Any:
@@ -126,15 +146,33 @@ class Launcher(ABC):
     def follow(self, handle: Any, sink: Sink) -> Exit:
         """Pass the job's output to `sink` as it comes, until the job is over."""
 
+    async def outcome(self, handle: Any, sink: Sink) -> Exit:
+        """`follow`, as the engine calls it. `ClusterLauncher` lets go of the thread meanwhile."""
+        return self.follow(handle, sink)
+
+    def jobs_at_once(self) -> int | None:
+        """Its own cap on jobs in flight; None if `max_workers` and the budget govern them."""
+        return None
+
+    def software(self) -> str:
+        """Text that changes when the settings give jobs other programs than this process sees."""
+        return ""
+
+    def attach(self, run: Any) -> None:
+        """Take the settings of the run that will use this launcher."""
+        self.settings = run.settings
+
+    def retry(self, job: Job, ended: Exit) -> Job | None:
+        """The job to try in place of one that ended in a mishap, if any."""
+        return None
+
     @abstractmethod
     def cancel(self, handle: Any) -> None:
         """Ask the job to stop, without waiting. May be called from any thread."""
 
 
-class Backend(ABC):
+class Backend(_Checkable):
     """The simplest way to run commands somewhere new: one method that blocks."""
-
-    name: ClassVar[str]
 
     @abstractmethod
     def run(

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from shinobi.backends.capture import Capture
 from shinobi.backends.jobs import Backend, Exit, Job, Launcher, Runtime, Sink
+from shinobi.backends.waiting import finish
 from shinobi.echo import echo
 from shinobi.events import Stream
 from shinobi.results import BackendRun
@@ -27,7 +28,7 @@ class PairedBackend(Backend):
         self.runtime = self.runtime_class(**options)
         self.launcher = self.launcher_class()
 
-    def execute(
+    async def execute(
         self, job: Job, sink: Sink, started: Callable[[Callable[[], None]], None] | None = None
     ) -> Exit:
         """Run `job` to its end. `started` is given a function that cancels it."""
@@ -37,7 +38,7 @@ class PairedBackend(Backend):
             try:
                 if started:
                     started(partial(self.launcher.cancel, handle))
-                ended = self.launcher.follow(handle, sink)
+                ended = await self.launcher.outcome(handle, sink)
             except BaseException:
                 self.launcher.cancel(handle)
                 raise
@@ -46,7 +47,11 @@ class PairedBackend(Backend):
         reason = self.runtime.explain(job, ended.returncode) if ended.returncode else None
         if (used := self.runtime.usage(job, ended.used)) is not ended.used:
             ended = ended._replace(used=used)
-        return ended._replace(reason=reason) if reason else ended
+        return (
+            ended._replace(reason=reason)
+            if reason and not (ended.reason and ended.state)
+            else ended
+        )
 
     def run(
         self,
@@ -73,7 +78,7 @@ class PairedBackend(Backend):
             if stream:
                 echo(job.label, name, decoders[name].decode(data))
 
-        ended = self.execute(job, sink)
+        ended = finish(self.execute(job, sink))
         (stdout, out_dropped), (stderr, err_dropped) = (each.result() for each in kept.values())
         return BackendRun(
             ended.returncode,

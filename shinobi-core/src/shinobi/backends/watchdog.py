@@ -70,6 +70,11 @@ class Watchdog:
         """Have the reaper write to the file `path` once it has killed all, or no longer."""
         self._order(f"@{os.fsencode(path).hex()}", wanted)
 
+    def stamped(self) -> set[str]:
+        """The files that the reaper would write to."""
+        with self._lock:
+            return {os.fsdecode(bytes.fromhex(o[1:])) for o in self._orders if o.startswith("@")}
+
     def run_on_death(self, argv: list[str], *, wanted: bool) -> None:
         """Have the reaper run a command that stops what isn't our child, or no longer."""
         self._order("!" + os.fsencode("\0".join(argv)).hex(), wanted)

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from shinobi import __version__
-from shinobi.exceptions import unknown
-from shinobi.plugins import offers
+from shinobi.plugins import not_offered, offers
 
 if TYPE_CHECKING:
     from shinobi.config import Settings
@@ -46,7 +45,7 @@ class _PluginGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         commands = offers("shinobi_commands")
         if cmd_name not in commands:
-            raise click.UsageError(unknown("command", cmd_name, commands), ctx)
+            raise click.UsageError(not_offered("command", cmd_name, commands), ctx)
         module, _, name = commands[cmd_name].location.partition(":")
         command: click.Command = getattr(import_module(module), name)
         return command

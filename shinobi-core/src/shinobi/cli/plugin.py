@@ -17,6 +17,7 @@ def shinobi_commands() -> dict[str, LazyCommand]:
         "params": LazyCommand("shinobi.cli.params:params", "Write a template of a parameter file."),
         "config": LazyCommand("shinobi.cli.config:config", "Show the settings and their origins."),
         "doctor": LazyCommand("shinobi.cli.doctor:doctor", "Check this machine for problems."),
+        "completion": LazyCommand("shinobi.cli.completion:completion", "Set up Tab in a shell."),
         "history": LazyCommand("shinobi.cli.versions:history", "List the versions of a dataset."),
         "restore": LazyCommand("shinobi.cli.versions:restore", "Put a dataset back to a version."),
         "cache": LazyCommand("shinobi.cli.cache:cache", "Check, shrink or invalidate the cache."),

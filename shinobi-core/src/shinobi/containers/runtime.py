@@ -107,12 +107,19 @@ class ContainerRuntime(Runtime):
             )
         with self._lock:
             if job.image not in self._images:
-                if shutil.which(self.name) is None:
-                    raise BackendError(
-                        f"{self.name} is not on PATH; install it, or use another backend"
-                    )
+                self._require_program()
                 self._images[job.image] = self.find(job.image)
             return self._images[job.image]
+
+    def _require_program(self) -> None:
+        if shutil.which(self.name) is None:
+            raise BackendError(f"{self.name} is not on PATH; install it, or use another backend")
+
+    def check(self) -> str:
+        self._require_program()
+        if (version := self.ask("--version")) is None:
+            raise BackendError(f"{self.name} doesn't start; see why with: {self.name} --version")
+        return version.strip()
 
     def identify(self, job: Job) -> str:
         return self.image(job).identity
@@ -163,7 +170,9 @@ class ContainerRuntime(Runtime):
             # Killing the engine's own helpers would leave it unable to remove the container.
             client_env = {**client_env, watchdog.marker: "0"}
         # Podman leaves files in its working directory.
-        return job._replace(argv=argv, env=client_env, cwd=scratch)
+        return job._replace(
+            argv=argv, env=client_env, cwd=scratch, stop=self.stop_command(job) or ()
+        )
 
     def _scratch(self, job: Job) -> str:
         return os.path.join(self.settings.backend.scratch_directory(), job.name)

@@ -10,9 +10,9 @@ from typing import Any
 from shinobi.config import Settings, load_settings
 from shinobi.engine.attempt import Attempt, current
 from shinobi.engine.gathering import partial_result
-from shinobi.engine.pipeline import perform
 from shinobi.engine.preflight import check_backends, check_given_paths
 from shinobi.engine.progress import Outcome
+from shinobi.engine.retries import perform_with_retries
 from shinobi.engine.run import Call, Run
 from shinobi.engine.scheduler import Scheduler
 from shinobi.exceptions import CabRunError, ParameterError, RerunError, ShinobiError
@@ -207,7 +207,7 @@ def _run_within(
 
 
 def _execute(plan: Plan, call: Call) -> StepResult:
-    scheduler = Scheduler(plan, call, partial(perform, call, caller=_run_within))
+    scheduler = Scheduler(plan, call, partial(perform_with_retries, call, caller=_run_within))
     try:
         scheduler.run()
     except KeyboardInterrupt:

@@ -5,6 +5,7 @@ during the run, and the calls that functions make.
 """
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -12,6 +13,7 @@ from shinobi.exceptions import StepError
 from shinobi.plan import Access, Mode, Task
 
 _Paths = Mapping[str, list[Access]]
+_Key = tuple[str, bool, bool]
 
 
 class Busy:
@@ -20,6 +22,12 @@ class Busy:
     def __init__(self, check_interrupt: Callable[[], None]) -> None:
         self._check_interrupt = check_interrupt
         self._held: dict[Task, _Paths] = {}
+        self._neighbourly: set[Task] = set()
+        #: By path, by whether theirs is at or below it, and by whether they write: who holds one.
+        self._index: dict[_Key, set[Task]] = defaultdict(set)
+        self._indexed: dict[Task, set[_Key]] = {}
+        #: A task that runs alone is never indexed.
+        self._unindexed: set[Task] = set()
         self._waits: dict[Task, tuple[tuple[Task, ...], Task]] = {}
         self._changed = threading.Condition()
 
@@ -33,23 +41,36 @@ class Busy:
         with self._changed:
             while paths and (rival := self._rival(paths, callers)):
                 self._wait(task, callers, rival)
-            for other in self._held if task.scope.harvests() or task.families else ():
-                if other not in callers and (other.scope.harvests() or other.families):
+            if task.has_patterns():
+                for other in self._neighbourly.difference(callers):
                     task.neighbours.append(other)
                     other.neighbours.append(task)
+                self._neighbourly.add(task)
             self._held[task] = paths
+            self._unindexed.add(task)
         try:
             yield
         finally:
             with self._changed:
                 del self._held[task]
+                self._neighbourly.discard(task)
+                for key in self._indexed.pop(task, ()):
+                    self._index[key].discard(task)
+                self._unindexed.discard(task)
                 if self._waits:
                     self._changed.notify_all()
 
     def _rival(self, paths: _Paths, callers: tuple[Task, ...]) -> Task | None:
-        for other, held in self._held.items():
-            if other not in callers and (_reaches(paths, held) or _reaches(held, paths)):
-                return other
+        while self._unindexed:
+            other = self._unindexed.pop()
+            for key in self._indexed.setdefault(other, set(_keys(self._held[other]))):
+                self._index[key].add(other)
+        for path, is_above, writes in _keys(paths) if self._held else ():
+            for is_below in (False,) if is_above else (False, True):
+                for also_writes in (True, False) if writes else (True,):
+                    for other in self._index.get((path, is_below, also_writes), ()):
+                        if other not in callers:
+                            return other
         return None
 
     def _wait(self, task: Task, callers: tuple[Task, ...], rival: Task) -> None:
@@ -70,11 +91,10 @@ class Busy:
             del self._waits[task]
 
 
-def _reaches(inner: _Paths, outer: _Paths) -> bool:
-    """Whether a path of `inner` is at or below one of `outer`, and either is written."""
-    for path, accesses in inner.items():
+def _keys(paths: _Paths) -> Iterator[_Key]:
+    """Each path, and each above it, with whether the path is written."""
+    for path, accesses in paths.items():
+        writes, is_above = any(access.writes() for access in accesses), False
         while path:
-            if path in outer and any(access.writes() for access in (*accesses, *outer[path])):
-                return True
-            path = path.rpartition("/")[0]
-    return False
+            yield path, is_above, writes
+            path, is_above = path.rpartition("/")[0], True

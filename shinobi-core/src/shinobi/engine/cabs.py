@@ -18,11 +18,13 @@ from shinobi.schema.validation import validate_outputs
 _RUNTIME_FIELDS = ("image_digest", "containerized", "venv", "venv_digest")
 
 
-def run_cab(attempt: Attempt, transaction: Transaction, cab: Cab, inputs: BaseModel) -> StepResult:
+async def run_cab(
+    attempt: Attempt, transaction: Transaction, cab: Cab, inputs: BaseModel
+) -> StepResult:
     """Run the command. A failure's report has only its first line yet."""
     task, findings = attempt.task, attempt.findings
     given, cwd = open_sandbox(attempt, transaction)
-    sandbox, outcome = attempt.sandbox, run_command(attempt, cab, given, cwd)
+    sandbox, outcome = attempt.sandbox, await run_command(attempt, cab, given, cwd)
     values = _plain_outputs(task, outcome) | findings.outputs()
     returncode = outcome.returncode or int(findings.problem is not None)
     if returncode:

@@ -1,22 +1,26 @@
 """Running a cab's command on its backend."""
 
+import os
 import shlex
 import signal
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from shinobi.backends import Job, PairedBackend
 from shinobi.backends.pairing import STREAMS
 from shinobi.engine.attempt import Attempt
 from shinobi.engine.jobs import job_for, with_mounts
+from shinobi.plan import Task
 from shinobi.policies import command_line
 from shinobi.results import BackendRun
 from shinobi.schema.scope import Cab
 from shinobi.schema.validation import private_copy
 
 
-def run_command(
+async def run_command(
     attempt: Attempt, cab: Cab, values: Mapping[str, Any], cwd: str | None
 ) -> BackendRun:
     """Run the task's command to its end, with its output going to `attempt`."""
@@ -26,7 +30,7 @@ def run_command(
     line = command_line(argv, cab.env)
     attempt.begin(f"cd {shlex.quote(cwd)} && {line}" if cwd else line)
     if type(backend).run is PairedBackend.run:
-        outcome = run_job(attempt, job_for(attempt.call, task, argv, cwd), values)
+        outcome = await run_job(attempt, job_for(attempt.call, task, argv, cwd), values)
     else:
         outcome = _run_blocking(attempt, cab, backend, argv, cwd)
         outcome.stdout, outcome.stderr = map(attempt.captured, STREAMS)
@@ -37,7 +41,7 @@ def run_command(
     return outcome
 
 
-def run_job(
+async def run_job(
     attempt: Attempt, job: Job, values: Mapping[str, Any], more: Iterable[tuple[str, bool]] = ()
 ) -> BackendRun:
     """On the task's runtime and launcher. `more` are paths to mount besides its own."""
@@ -45,15 +49,27 @@ def run_job(
     backend = run.backend(attempt.call.backend_name(task))
     if "images" in backend.runtime.capabilities:
         job = with_mounts(job, task, values, more)
-    started = partial(run.interrupts.job_started, local=backend.launcher.local)
+    started = partial(run.interrupts.job_started, job.name, local=backend.launcher.local)
     try:
-        ended = attempt.exit = backend.execute(job, attempt.write, started)
+        ended = attempt.exit = await backend.execute(job, attempt.write, started)
     finally:
-        run.interrupts.job_ended()
+        run.interrupts.job_ended(job.name)
+    if not backend.launcher.local:
+        run.exits[task] = ended
+        _see_anew(task)
     if ended.remark:
         run.warn(f"step {task.name!r}: {ended.remark}")
     stdout, stderr = map(attempt.captured, STREAMS)
     return BackendRun(ended.returncode, stdout, stderr, reason=ended.reason)
+
+
+def _see_anew(task: Task) -> None:
+    """NFS shows what another host has written to a file or directory only once that is opened."""
+    written = {access.path for access in task.accesses if access.path and access.writes()}
+    inside = (f"{top}/{n}" for path in written for top, _, names in os.walk(path) for n in names)
+    for path in chain({".", *map(os.path.dirname, written)}, written, inside):
+        with suppress(OSError):
+            os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
 
 
 def _run_blocking(

@@ -11,7 +11,7 @@ from shinobi.engine.attempt import Attempt
 from shinobi.engine.cabs import open_sandbox
 from shinobi.engine.commands import describe_exit, run_job
 from shinobi.engine.functions import call_text
-from shinobi.engine.jobs import PYTHON, job_for, runtime_details
+from shinobi.engine.jobs import job_for, python_of, runtime_details
 from shinobi.exceptions import DefinitionError, StepError
 from shinobi.remote import packing, runner
 from shinobi.rerun.transaction import Transaction
@@ -21,7 +21,9 @@ from shinobi.schema.validation import validate_outputs
 from shinobi.store import durable
 
 
-def run_elsewhere(attempt: Attempt, transaction: Transaction, inputs: BaseModel) -> StepResult:
+async def run_elsewhere(
+    attempt: Attempt, transaction: Transaction, inputs: BaseModel
+) -> StepResult:
     """The function goes there by its source, and its outputs come back as JSON."""
     task, call = attempt.task, attempt.call
     values, cwd = open_sandbox(attempt, transaction)
@@ -41,9 +43,9 @@ def run_elsewhere(attempt: Attempt, transaction: Transaction, inputs: BaseModel)
             for each in packing.source_directories(step.__wrapped__)
         ]
         attempt.begin(call_text(task))
-        outcome = run_job(
+        outcome = await run_job(
             attempt,
-            job._replace(argv=[PYTHON, "-u", "-B", script]),
+            job._replace(argv=[python_of(call, task), "-u", "-B", script]),
             values,
             [(script, True), *sources],
         )

@@ -30,7 +30,7 @@ class Interrupts:
         self._since = 0.0
         self._hurried = False
         self._finishing: set[int] = set()
-        self._cancels: dict[int, Callable[[], None]] = {}
+        self._cancels: dict[str, Callable[[], None]] = {}
         self._exposed: set[int] = set()
         self._stoppers: list[threading.Thread] = []
 
@@ -61,17 +61,17 @@ class Interrupts:
         finally:
             (self._exposed.add if before else self._exposed.discard)(thread)
 
-    def job_started(self, cancel: Callable[[], None], *, local: bool) -> None:
-        """Note this thread's job. The watchdog knows the local ones already."""
+    def job_started(self, name: str, cancel: Callable[[], None], *, local: bool) -> None:
+        """Note a job. The watchdog knows the local ones already."""
         if not local:
-            self._cancels[threading.get_ident()] = cancel
+            self._cancels[name] = cancel
         if self.number:
             cancel()
             self._stoppers.append(watchdog.terminate(GRACE))
 
-    def job_ended(self) -> None:
-        """Forget this thread's job."""
-        self._cancels.pop(threading.get_ident(), None)
+    def job_ended(self, name: str) -> None:
+        """Forget a job."""
+        self._cancels.pop(name, None)
 
     @contextmanager
     def finishing(self) -> Iterator[None]:
@@ -95,11 +95,13 @@ class Interrupts:
     def is_overdue(self, running: int) -> bool:
         """Whether all `running` tasks are functions that don't react, and have had their time."""
         is_late = self._hurried or time.monotonic() > self._since + GRACE + 1
-        return bool(self.number) and is_late and 0 < running <= len(self._exposed)
+        # A second Ctrl-C also leaves a cluster's jobs to the watchdog.
+        stuck = len(self._exposed) + self._hurried * len(self._cancels)
+        return bool(self.number) and is_late and 0 < running <= stuck
 
     def has_stragglers(self) -> bool:
-        """Whether such a function is still going."""
-        return bool(self._exposed)
+        """Whether such a function, or such a job, is still going."""
+        return bool(self._exposed or self._cancels)
 
     def stop(self, number: int) -> None:
         """Stop the run as this signal would."""

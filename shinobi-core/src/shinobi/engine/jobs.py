@@ -1,10 +1,11 @@
 """The job of a task: which image, which virtualenv, and what it must see."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from shinobi.backends import Job, PairedBackend
+from shinobi.backends import Job, Launcher, PairedBackend
 from shinobi.engine.run import Call
 from shinobi.exceptions import BackendError
 from shinobi.plan import Mode, Task
@@ -18,7 +19,8 @@ def job_for(call: Call, task: Task, argv: list[str], cwd: str | None = None) -> 
     """Without its mounts, which only a job that is about to run needs."""
     image = call.run.settings.backend.images.chosen(task.name, task.scope.name, task.scope.image)
     job = Job.of(task.scope, argv, task.name, cwd)
-    return job._replace(image=image, resources=task.resources)
+    mishaps = call.run.mishaps.get(task, ())
+    return job._replace(image=image, resources=task.resources, mishaps=mishaps)
 
 
 def with_mounts(
@@ -49,7 +51,9 @@ def _runs_elsewhere(call: Call, task: Task) -> bool:
         return False
     backend = call.run.backend(call.backend_name(task))
     if isinstance(backend, PairedBackend):
-        return not backend.runtime.is_host(job_for(call, task, [PYTHON]))
+        # One that asks for resources is no work for a login node.
+        is_job = bool(task.resources and backend.launcher.jobs_at_once())
+        return is_job or not backend.runtime.is_host(job_for(call, task, [PYTHON]))
     if task.scope.image or task.scope.venv:
         raise BackendError(
             "this backend can't run a Python step in its image or virtualenv;"
@@ -58,13 +62,27 @@ def _runs_elsewhere(call: Call, task: Task) -> bool:
     return False
 
 
+def python_of(call: Call, task: Task) -> str:
+    """The interpreter of a Python step that runs as a job."""
+    runtime = call.run.backend(call.backend_name(task)).runtime
+    return sys.executable if runtime.is_host(job_for(call, task, [PYTHON])) else PYTHON
+
+
+def cluster_of(call: Call, task: Task) -> Launcher | None:
+    """The launcher of the task's job, if that has a cap of its own."""
+    backend = call.run.backend(call.backend_name(task))
+    has_cap = isinstance(backend, PairedBackend) and backend.launcher.jobs_at_once()
+    return backend.launcher if has_cap and tool_of(call, task) else None
+
+
 def tool_of(call: Call, task: Task) -> Tool | None:
     """What runs the task; None for a function in this process."""
     if not (task.traits.cab or _runs_elsewhere(call, task)):
         return None
     scope = task.scope
     image = call.run.settings.backend.images.chosen(task.name, scope.name, scope.image)
-    return call.backend_name(task), task.argv[0] if task.traits.cab else PYTHON, image, scope.venv
+    program = task.argv[0] if task.traits.cab else python_of(call, task)
+    return call.backend_name(task), program, image, scope.venv
 
 
 def identify(call: Call, task: Task, tool: Sequence[Any], *, strict: bool = False) -> str | None:
@@ -74,12 +92,16 @@ def identify(call: Call, task: Task, tool: Sequence[Any], *, strict: bool = Fals
     # A program that is named by its path may be made by an earlier step.
     if key not in known or os.sep in program:
         backend = call.run.backend(name)
-        if not (isinstance(backend, PairedBackend) and backend.launcher.local):
+        launcher = backend.launcher if isinstance(backend, PairedBackend) else None
+        if not (launcher and (launcher.local or launcher.jobs_at_once())):
             return f"{name} {image}"
         job = job_for(call, task, [program])._replace(image=image, venv=venv)
         try:
-            known[key] = backend.runtime.identify(job)
+            known[key] = backend.runtime.identify(job) + launcher.software()
         except BackendError:
+            if not launcher.local and backend.runtime.is_host(job):
+                # The cluster's nodes may have a program that this one lacks.
+                return f"{name} {program}{launcher.software()}"
             if strict:
                 raise
             return None

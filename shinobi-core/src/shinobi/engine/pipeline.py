@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from shinobi.engine.context import Caller
 
 
-def perform(call: Call, task: Task, caller: "Caller") -> StepResult | None:
+async def perform(call: Call, task: Task, caller: "Caller") -> StepResult | None:
     """Run or reuse one task; None if the choice of steps leaves it out.
 
     A command that fails gives a result. Any other failure raises.
@@ -44,7 +44,7 @@ def perform(call: Call, task: Task, caller: "Caller") -> StepResult | None:
             if transaction.role is Role.REUSE_ONLY:
                 return None
             attempt.reason = verdict
-            return _execute(attempt, transaction, inputs, caller)
+            return await _execute(attempt, transaction, inputs, caller)
     except (KeyboardInterrupt, Terminated):
         attempt.end("interrupted")
         raise
@@ -57,7 +57,7 @@ def perform(call: Call, task: Task, caller: "Caller") -> StepResult | None:
         raise attempt.explained(StepError(f"{type(error).__name__}: {error}")) from error
 
 
-def _execute(
+async def _execute(
     attempt: Attempt, transaction: Transaction, inputs: BaseModel, caller: "Caller"
 ) -> StepResult:
     task, interrupts = attempt.task, attempt.run.interrupts
@@ -66,11 +66,11 @@ def _execute(
         _refuse_missing_inputs(task)
         interrupts.check()
         if task.traits.cab:
-            result = run_cab(attempt, transaction, task.traits.cab, inputs)
+            result = await run_cab(attempt, transaction, task.traits.cab, inputs)
         elif transaction.tool:
             from shinobi.engine.elsewhere import run_elsewhere
 
-            result = run_elsewhere(attempt, transaction, inputs)
+            result = await run_elsewhere(attempt, transaction, inputs)
         else:
             from shinobi.engine.functions import run_function
 

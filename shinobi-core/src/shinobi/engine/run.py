@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from shinobi import events
-from shinobi.backends import PairedBackend
+from shinobi.backends import Exit, PairedBackend
+from shinobi.backends.jobs import Mishap
 from shinobi.backends.watchdog import watchdog
 from shinobi.config import Settings
 from shinobi.echo import say
@@ -55,6 +56,9 @@ class Run:
         self.not_run: list[str] = []
         self.outputs: dict[str, Any] = {}
         self._subscribers: list[Callable[[Record], None]] = []
+        #: How each job on a cluster ended, and how its earlier tries did.
+        self.exits: dict[Task, Exit] = {}
+        self.mishaps: dict[Task, Sequence[Mishap]] = {}
         self._backends: dict[str, Any] = {}
         self._listeners = manager().hook.shinobi_event.get_hookimpls()
         self._complaints: set[str] = set()
@@ -73,6 +77,7 @@ class Run:
             backend = get_step_backend(name)
             if isinstance(backend, PairedBackend):
                 backend.runtime.settings, backend.runtime.may_fetch = self.settings, self.may_fetch
+                backend.launcher.attach(self)
             self._backends.setdefault(name, backend)
         return self._backends[name]
 

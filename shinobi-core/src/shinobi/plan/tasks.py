@@ -91,6 +91,11 @@ class Task(Node):
             raise
         return True
 
+    def has_patterns(self) -> bool:
+        """Whether some of its products are known only by a glob or an expression."""
+        members = (member for family in self.families.values() for member in family or ())
+        return bool(self.scope.harvests()) or any(member.regex for member in members)
+
     def locate(self) -> None:
         """Find the paths again: an earlier step may have made one of them a link."""
         scope, values = self.scope, self.inputs.values

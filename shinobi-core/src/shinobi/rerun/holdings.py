@@ -16,14 +16,15 @@ if TYPE_CHECKING:
     from shinobi.engine.run import Run
     from shinobi.store.claims import Claims, Rival
     from shinobi.store.dataset import Dataset
+    from shinobi.store.owner import Owner
 
 
-def sweep_containers(workspace: str) -> None:
-    """Stop any that a killed run has left there, since they may still be writing."""
+def sweep_containers(workspace: str, dead: "Owner | None" = None) -> None:
+    """Stop any, and any jobs, that a killed run has left there, since they may still be writing."""
     if durable.names_in(f"{workspace}/{STORE}/jobs"):
         from shinobi.containers.leftovers import sweep
 
-        sweep(workspace)
+        sweep(workspace, dead)
 
 
 class Need(NamedTuple):
@@ -94,7 +95,7 @@ class Holdings:
         if rival := self.claims.take(wanted):
             return rival
         for claim in self.claims.dead:
-            sweep_containers(claim.workspace)
+            sweep_containers(claim.workspace, claim.owner)
             for notice in undo_dead_run(claim.workspace, claim.run):
                 self._run.warn(notice)
         self.claims.recovered()

@@ -47,3 +47,15 @@ class Heartbeat:
                 return os.fstat(file.fileno()).st_mtime_ns + (0 if is_exact else _SLACK)
         except FileNotFoundError:
             return 0
+
+
+def extend(path: str, marker: str, until: int | None) -> None:
+    """A dead process's jobs wrote until that file time; with None, until now."""
+    with suppress(OSError), open(path, "r+") as file:
+        if file.read().split()[:1] == [marker]:
+            before = os.fstat(file.fileno()).st_mtime_ns
+            if until is None or until > before:
+                file.write("stopped\n")
+                file.flush()
+            if until and until > before:
+                os.utime(file.fileno(), ns=(until, until))

@@ -1,0 +1,52 @@
+"""Finding a run's jobs again, from a process that didn't start them."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar
+
+from shinobi.exceptions import BackendError
+from shinobi.plugins import not_offered, offers
+
+#: Plain data that says where a run's jobs are. Its "site" is the name of a `Site`.
+Address = Mapping[str, Any]
+_PATIENCE = 600
+
+
+class Site(ABC):
+    """The jobs of one run, on one cluster or host."""
+
+    name: ClassVar[str]
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+
+    @abstractmethod
+    def live(self) -> Collection[str]:
+        """The ids of those that haven't surely ended. Raises BackendError if it can't be told."""
+
+    @abstractmethod
+    def cancel(self) -> None:
+        """Ask them all to stop, without waiting."""
+
+    def end_all(self) -> bool:
+        """Cancel them, and return when they have ended. Says whether there were any."""
+        began, pause = time.monotonic(), 0.1
+        had_any = bool(jobs := self.live())
+        while jobs:
+            if time.monotonic() > began + _PATIENCE:
+                raise BackendError(f"job {min(jobs)} was cancelled, and has yet to end")
+            # Each time, since a job may have submitted another meanwhile.
+            self.cancel()
+            time.sleep(pause := min(pause * 1.5, 5))
+            jobs = self.live()
+        return had_any
+
+
+def site_at(address: Address) -> Site:
+    """Raises BackendError if no plugin knows that kind of place."""
+    sites = offers("shinobi_sites")
+    if address["site"] not in sites:
+        raise BackendError(not_offered("backend", address["site"], sites))
+    site: Site = sites[address["site"]](address)
+    return site
