@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from shinobi.backends.jobs import Backend, Exit, Job, Launcher, Mount, Runtime, Sink
 from shinobi.backends.pairing import PairedBackend
-from shinobi.exceptions import UnknownBackendError, unknown
+from shinobi.exceptions import UnknownBackendError
 from shinobi.plugins import not_offered, offers
 
 __all__ = [

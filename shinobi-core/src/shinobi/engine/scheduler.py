@@ -186,6 +186,8 @@ class Scheduler:
             demand = _demand(task, pool)
             if full := self._full(pool):
                 heappush(full.parked, (task.position, self._take(task)))
+                if self._machine.free:
+                    self._unpark(self._machine)
             elif self._may_be_provided_for(task):
                 heappush(self._hopeful, (task.position, self._take(task)))
                 self._unpark(pool)
