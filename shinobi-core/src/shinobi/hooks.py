@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from shinobi.backends.sites import Site
     from shinobi.events import Event
     from shinobi.flavours import Flavour
-    from shinobi.lifecycle import Lifecycle
+    from shinobi.lifecycle import Contracts, Lifecycle
     from shinobi.schema.scope import Scope
     from shinobi.wranglers import Action
 
@@ -64,6 +64,10 @@ class Hooks:
     @hookspec(firstresult=True)
     def shinobi_dataset_lifecycle(self, path: str) -> "Lifecycle | None":
         """Describe the directory at `path`, if it is a kind of dataset that the plugin knows."""
+
+    @hookspec(firstresult=True)
+    def shinobi_dataset_contracts(self, profile: str) -> "Contracts | None":
+        """Offer to hold steps to their contracts on strict datasets of this `profile`."""
 
     @hookspec
     def shinobi_commands(self) -> Mapping[str, LazyCommand]:
