@@ -59,6 +59,14 @@ class ProductFamily(ProductModel, Generic[T]):
     resolved: bool = False
     members: tuple[ProductMember[T], ...] = ()
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.members and not self.resolved:
+            raise ValueError("a family with members must have resolved=True")
+        if len({frozenset(m.coordinates.items()) for m in self.members}) < len(self.members):
+            raise ValueError("two members have the same coordinates")
+        return self
+
     def held_paths(self) -> list[Path]:
         """Those of its members."""
         return [Path(m.value) for m in self.members if isinstance(m.value, os.PathLike)]
@@ -67,6 +75,8 @@ class ProductFamily(ProductModel, Generic[T]):
         """The one member that has these coordinates. Raises ValueError if there isn't just one."""
         if not self.resolved:
             raise ValueError("the family has no members until its step has run")
+        for key in (key for key, value in coordinates.items() if isinstance(value, bool | float)):
+            raise ValueError(f"the coordinate {key} must be int or str, not {coordinates[key]!r}")
         found = [m for m in self.members if coordinates.items() <= m.coordinates.items()]
         if len(found) != 1:
             have = shortlist(str(member.coordinates) for member in found or self.members)
@@ -187,9 +197,9 @@ class FamilySpec(ProductModel):
     def _check(self) -> Self:
         for rule in self.rules:
             given = [*rule.coordinates, *rule.axes, *rule.captures]
-            if sorted(given) != sorted(self.coordinates):
+            if len(set(given).intersection(self.coordinates)) < len(given):
                 raise ValueError(
-                    f"the rule {rule.path!r} must give each of the coordinates"
+                    f"the rule {rule.path!r} may give each of the coordinates"
                     f" {list(self.coordinates)} once, not {given}"
                 )
             for key, value in rule.coordinates.items():

@@ -213,8 +213,15 @@ class Wrangler:
 
 
 def apply_wranglers(wranglers: Mapping[str, Sequence[str]], lines: Sequence[str]) -> dict[str, Any]:
-    """The outputs that `wranglers` find in `lines`. The last line to give one wins."""
+    """The outputs that `wranglers` find in `lines`. The last line to give one wins.
+
+    Raises ValueError for a value that is not of its type.
+    """
     findings = Findings()
     wrangler = Wrangler(compile_rules(wranglers), findings)
     wrangler.feed("".join(line.removesuffix("\n") + "\n" for line in lines))
-    return findings.outputs()
+    findings.problem = None  # An ERROR action is about a step, and there is none.
+    outputs = findings.outputs()
+    if findings.problem:
+        raise ValueError(findings.problem)
+    return outputs

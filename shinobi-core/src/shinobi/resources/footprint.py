@@ -21,7 +21,7 @@ def parse_size(value: float | str) -> int:
         number, prefix, binary = match.groups()
         power = _PREFIXES.index(prefix) + 1 if prefix else 0
         size = float(number) * (1024 if binary else 1000) ** power
-    if not isinstance(size, int | float) or not 0 <= size < math.inf:
+    if isinstance(size, bool) or not isinstance(size, int | float) or not 0 <= size < math.inf:
         raise ValueError(f"a size must be a number of bytes, zero or more, not {value!r}")
     return int(size)
 

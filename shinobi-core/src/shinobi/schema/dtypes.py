@@ -41,7 +41,8 @@ _NAMED: dict[str, Any] = {
     "Union": lambda *members: reduce(operator.or_, members),
     "Optional": lambda member: member | None,
 }
-_BY_LOWER = {name.lower(): value for name, value in _NAMED.items()}
+_SYNONYMS = {"string": str, "integer": int, "boolean": bool, "double": float, "dir": Path}
+_BY_LOWER = {name.lower(): value for name, value in _NAMED.items()} | _SYNONYMS
 _PRODUCTS = ("ProductFamily", "DirectoryBundle")
 _UNIONS = (_NAMED["Union"], _NAMED["Optional"])
 

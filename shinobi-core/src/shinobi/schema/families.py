@@ -35,13 +35,19 @@ class Candidate(NamedTuple):
             if os.path.exists(where):
                 yield self.path, self.coordinates
             return
-        for name in sorted(os.listdir(where)) if os.path.isdir(where) else ():
+        names = sorted(os.listdir(where), key=_natural) if os.path.isdir(where) else ()
+        for name in names:
             if match := self.regex.fullmatch(name):
                 kinds = self.rule.captures.items()
                 found = {
                     key: int(match[key]) if kind == "int" else match[key] for key, kind in kinds
                 }
                 yield str(Path(self.path, name)), self.coordinates | found
+
+
+def _natural(name: str) -> list[Any]:
+    """So that 2 comes before 10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def candidates(spec: "FamilySpec", inputs: Mapping[str, Any]) -> list[Candidate] | None:
@@ -124,11 +130,18 @@ class UnknownFamily(Unknown):
         return Unknown(self.text, tuple(map(Path, paths)))
 
 
+def holds_directories(scope: Scope, field: str) -> bool:
+    """Whether the output `field` is a DirectoryBundle, or a family of them."""
+    return "DirectoryBundle" in str(scope.outputs_model.model_fields[field].annotation)
+
+
 def build_family(
     scope: Scope, field: str, found: list[tuple[Candidate, str, Coordinates]], of: list[Candidate]
 ) -> Any:
     """The value of the output `field`, from the members `found` among the candidates `of`."""
     spec = scope.families()[field]
+    if holds_directories(scope, field):
+        found = [each for each in found if os.path.isdir(each[1])]
     members: dict[tuple[Any, ...], tuple[str, Coordinates]] = {}
     for _, path, coordinates in found:
         other = members.setdefault(tuple(sorted(coordinates.items())), (path, coordinates))[0]

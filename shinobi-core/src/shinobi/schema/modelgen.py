@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 from shinobi.exceptions import unknown
-from shinobi.schema.annotations import holds_paths
+from shinobi.schema.annotations import alternatives, holds_paths
 from shinobi.schema.dtypes import dtype_to_type, narrow_choices
 
 
@@ -42,14 +42,17 @@ def build_model(
     for field, (dtype, required, default) in fields.items():
         try:
             annotation = narrow_choices(dtype_to_type(dtype), choices.get(field))
-        except ValueError as problem:
+            if field in patterns and alternatives(annotation) != [str] and field not in choices:
+                raise ValueError(f"a string pattern is for the dtype str, not {dtype}")
+            constraints = [Field(pattern=re.compile(patterns[field]))] if field in patterns else []
+        except (ValueError, re.error) as problem:
             raise error(f"{name}.{field}: {problem}") from None
         definitions[field] = define_field(
             annotation,
             required,
             default,
             nullable=nullable.get(field),
-            constraints=[Field(pattern=re.compile(patterns[field]))] if field in patterns else [],
+            constraints=constraints,
             json_schema_extra=extras.get(field),
         )
     return model_of(name, definitions, extra="allow" if allow_extra else "ignore")

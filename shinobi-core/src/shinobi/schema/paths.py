@@ -2,9 +2,10 @@
 
 import glob
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
@@ -13,6 +14,9 @@ from shinobi.schema.annotations import field_extra, path_fields
 from shinobi.schema.params import NO_META, Mutability, ParamMeta
 from shinobi.schema.scope import Scope
 from shinobi.schema.templates import leaves, placeholders, render
+
+if TYPE_CHECKING:
+    from shinobi.schema.families import Candidate
 
 
 def paths_overlap(a: Path, b: Path) -> bool:
@@ -82,18 +86,33 @@ def declared_output_paths(
 ) -> list[tuple[Path, str]]:
     """Each path that `scope` declares as an output, with the declaration that it comes from.
 
-    A template that can't be filled is left out. Relative paths are under `workspace`, if given.
+    A template that can't be filled is left out. A family's members that are known only by a
+    pattern are those now in `workspace`, to which all the paths stay relative.
     """
-    found = []
-    typed = path_fields(scope.outputs_model)
-    for name in filter(typed.__contains__, scope.outputs_model.model_fields):
-        try:
-            value = declared_output(scope, name, prepared)
-        except ParameterError:
-            continue
-        paths = (leaf for leaf in leaves(value) if isinstance(leaf, str | Path))
-        found += [(Path(workspace or "", path), f"output {name!r}") for path in paths]
-    return found
+    return [
+        (Path(path), f"output {name!r}")
+        for name, each in declared_products(scope, prepared)
+        for path in (
+            [each] if isinstance(each, Path) else (p for p, _ in each.present(str(workspace or "")))
+        )
+    ]
+
+
+def declared_products(
+    scope: Scope, prepared: Mapping[str, Any]
+) -> "Iterator[tuple[str, Path | Candidate]]":
+    """Each output's name, with each of its paths, or of its patterns if it is a family."""
+    typed, families = path_fields(scope.outputs_model), scope.families()
+    for name in scope.outputs_model.model_fields:
+        with suppress(ParameterError):
+            if name in families:
+                from shinobi.schema.families import candidates
+
+                for member in candidates(families[name], prepared) or ():
+                    yield name, member if member.regex else Path(member.path)
+            elif name in typed:
+                found = leaves(declared_output(scope, name, prepared))
+                yield from ((name, Path(path)) for path in found if isinstance(path, str | Path))
 
 
 def filled_globs(scope: Scope, prepared: Mapping[str, Any]) -> list[str]:
@@ -113,8 +132,14 @@ def filled_globs(scope: Scope, prepared: Mapping[str, Any]) -> list[str]:
 def declared_output_dirs(
     scope: Scope, prepared: Mapping[str, Any], *, workspace: Path | None = None
 ) -> list[tuple[Path, str]]:
-    """Each directory that outputs, `harvest` and `scratch` write into, with its declaration."""
-    found = [(path.parent, source) for path, source in declared_output_paths(scope, prepared)]
+    """Each directory that outputs, `harvest` and `scratch` write into, with its declaration.
+
+    Relative ones stay so, whatever the `workspace`.
+    """
+    found = [
+        (each.parent if isinstance(each, Path) else Path(each.path), f"output {name!r}")
+        for name, each in declared_products(scope, prepared)
+    ]
     for name in [name for name, meta in scope.field_meta.items() if meta.mkdir]:
         paths = leaves(prepared.get(name) or declared_output(scope, name, prepared))
         found += [(Path(p), f"directory {name!r}") for p in paths if isinstance(p, Path)]
@@ -131,5 +156,5 @@ def declared_output_dirs(
     unique: dict[Path, str] = {}
     for directory, source in found:
         if directory.parts and ".." not in directory.parts:
-            unique.setdefault(Path(workspace or "", directory), source)
+            unique.setdefault(directory, source)
     return list(unique.items())

@@ -57,6 +57,8 @@ class Scope(Declaration):
         for family in self.families().values():
             family.validate_inputs(inputs)
         for read in self.derived_reads.values():
+            if not isinstance(self, Cab):
+                raise ValueError("only a Cab can have derived_reads; make those paths inputs")
             read.validate_inputs(inputs)
         return self
 

@@ -28,6 +28,10 @@ class OutputRef(Declaration):
 
     def select(self, **coordinates: int | str) -> "OutputRef":
         """The one member of a product family that has these coordinates."""
+        if self.selection is not None:
+            raise RecipeGraphError(
+                f"{self.step}.{self.field} is one member already; give one select all coordinates"
+            )
         return OutputRef(step=self.step, field=self.field, selection=coordinates)
 
     def __format__(self, spec: str) -> str:

@@ -49,5 +49,5 @@ def passthrough_result(ref: StepRef, prev: StepResult, inputs: Any) -> StepResul
     The sentinel is among them, so every later round is skipped too.
     """
     return replace(
-        prev, name=ref.step.name, inputs=inputs, stdout="", stderr="", cached=False, skipped=True
+        prev, name=ref.name, inputs=inputs, stdout="", stderr="", cached=False, skipped=True
     )

@@ -13,13 +13,12 @@ from shinobi.builtin.native import NativeRuntime
 from shinobi.engine.attempt import current
 from shinobi.exceptions import unknown
 from shinobi.results import BackendRun
-from shinobi.schema.annotations import path_fields
 from shinobi.schema.decorators import PyFunction
-from shinobi.schema.families import candidates
+from shinobi.schema.families import holds_directories
 from shinobi.schema.params import NO_META
-from shinobi.schema.paths import declared_output
+from shinobi.schema.paths import declared_products
 from shinobi.schema.scope import Cab
-from shinobi.schema.templates import leaves, paths_in
+from shinobi.schema.templates import paths_in
 from shinobi.schema.validation import validate_outputs
 from shinobi.steps.dispatch import step_backends
 
@@ -91,9 +90,9 @@ class FakeTools:
             pytest.fail(f"step {call.step!r} is a cab, so give its fake `prints`, not `returns`")
         for name in set(fake.omits).difference(cab.outputs_model.model_fields):
             pytest.fail(unknown("output", name, cab.outputs_model.model_fields, "in `omits`"))
-        for name, path in () if fake.returncode else _products(cab, call.inputs):
-            if name not in fake.omits:
-                is_bundle = "DirectoryBundle" in str(cab.outputs_model.model_fields[name])
+        for name, path in () if fake.returncode else declared_products(cab, call.inputs):
+            if isinstance(path, Path) and name not in fake.omits:
+                is_bundle = holds_directories(cab, name)
                 _make(Path(cwd, path), is_bundle or cab.field_meta.get(name, NO_META).mkdir)
         return BackendRun(fake.returncode, fake.prints)
 
@@ -116,15 +115,6 @@ class FakeTools:
 def _fits(steps: str, step: str) -> bool:
     # Not fnmatch, since a slice of a scatter has brackets in its name.
     return re.fullmatch(".*".join(map(re.escape, steps.split("*"))), step) is not None
-
-
-def _products(cab: Cab, inputs: Mapping[str, Any]) -> Iterator[tuple[str, str | Path]]:
-    families = cab.families()
-    for name, family in families.items():
-        yield from ((name, c.path) for c in candidates(family, inputs) or () if not c.regex)
-    for name in path_fields(cab.outputs_model).difference(families):
-        found = leaves(declared_output(cab, name, inputs))
-        yield from ((name, path) for path in found if isinstance(path, str | Path))
 
 
 def _make(path: Path, is_directory: bool) -> None:
