@@ -8,6 +8,8 @@ from pathlib import Path
 from string import Formatter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pydantic import BaseModel
+
 from shinobi.exceptions import ParameterError, shortlist
 from shinobi.schema.annotations import alternatives
 from shinobi.schema.scope import Scope
@@ -161,3 +163,19 @@ def build_family(
     ]
     model = alternatives(scope.outputs_model.model_fields[field].annotation)[0]
     return model.model_validate({"resolved": True, "members": listed})
+
+
+def bundle_inventories(outputs: BaseModel) -> list[dict[str, Any]]:
+    """For each DirectoryBundle among the families in `outputs`: its `root` and its `entries`."""
+    from shinobi.products import DirectoryBundle, ProductFamily
+
+    found = []
+    for family in (value for _, value in outputs if isinstance(value, ProductFamily)):
+        for member in (m for m in family.members if isinstance(m.value, DirectoryBundle)):
+            root = member.value.path.absolute()
+            entries = [
+                {"path": os.path.relpath(p, root), "kind": "directory" if p.is_dir() else "file"}
+                for p in (root, *sorted(root.rglob("*")))
+            ]
+            found.append({"root": str(root), "entries": entries})
+    return found
