@@ -36,12 +36,24 @@ class InputOption(click.Option):
             names = [first if off in taken else f"{first}/{off}", *others, slot]
             super().__init__(names, is_flag=True, default=None, help=text)
         else:
-            metavar = _metavar(items or single) + "..." * bool(items)
+            metavar = type_name(annotation)
             super().__init__([*spellings, slot], multiple=True, metavar=metavar, help=text)
 
     def value(self, parsed: Any) -> Any:
         """The input's value, from what click made of the command line."""
         return parsed if self.is_flag else from_texts(self.annotation, parsed)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        single, items = split_types(self.annotation)
+        return [CompletionItem(choice) for choice in choices_of(single + items)]
+
+
+def type_name(annotation: Any) -> str:
+    """As the help shows it."""
+    single, items = split_types(annotation)
+    return _metavar(items or single) + "..." * bool(items)
 
 
 def _metavar(types: list[Any]) -> str:
@@ -66,20 +78,32 @@ def input_options(target: Scope | StepRef, arguments: Sequence[str]) -> list[Inp
     return options
 
 
+def settable_inputs(scope: Scope) -> dict[str, FieldInfo]:
+    """The declared inputs, but for those that the cab sets itself."""
+    return {
+        name: field
+        for name, field in scope.inputs_model.model_fields.items()
+        if scope.field_meta.get(name, NO_META).implicit is None or scope.provides(name)
+    }
+
+
+def accepted_spellings(scope: Scope, name: str) -> list[str]:
+    """How the input may be written: as its option, as it was declared, and as the tool has it."""
+    tools = scope.field_meta.get(name, NO_META).nom_de_guerre
+    others = (name, tools, field_extra(scope.inputs_model, name, "spelling"))
+    return [name.replace("_", "-").rstrip("-"), *filter(None, others)]
+
+
 def _inputs(
     scope: Scope, params: Mapping[str, Any], arguments: Sequence[str]
 ) -> Iterator[tuple[str, list[str], str]]:
-    fields = scope.inputs_model.model_fields
     typed = {argument.partition("=")[0] for argument in arguments if argument.startswith("--")}
     claimed = set()
-    for name, field in fields.items():
+    for name, field in settable_inputs(scope).items():
         meta = scope.field_meta.get(name, NO_META)
-        if meta.implicit is not None and not scope.provides(name):
-            continue
-        spellings = [f"--{name.replace('_', '-').rstrip('-')}"]
-        # These work too, but would only clutter the help.
-        others = (name, meta.nom_de_guerre, field_extra(scope.inputs_model, name, "spelling"))
-        spellings += sorted(typed & {f"--{other}" for other in others if other} - {*spellings})
+        first, *others = (f"--{each}" for each in accepted_spellings(scope, name))
+        # The others work too, but would only clutter the help.
+        spellings = [first, *sorted(typed.intersection(others) - {first})]
         if short := meta.abbreviation or field_extra(scope.inputs_model, name, "abbreviation"):
             spellings.append(f"-{short}")
         claimed |= {*spellings, f"--no-{spellings[0][2:]}"}

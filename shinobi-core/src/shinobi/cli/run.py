@@ -20,15 +20,24 @@ def _steps_option(names: list[str], text: str) -> click.Option:
     return click.Option(names, multiple=True, metavar="STEP", help=text)
 
 
-RUN_OPTIONS = [
-    click.Option(["--dryrun", "--dry-run"], is_flag=True, help="Show what would run, and stop."),
-    click.Option(["--quiet", "-q"], is_flag=True, help="Keep the tools' output to their logs."),
+INPUT_OPTIONS = [
+    click.Option(
+        ["--params"],
+        multiple=True,
+        metavar="FILE",
+        help="Take inputs from a YAML file; options beat it. `ninja params` writes one.",
+    ),
     click.Option(
         ["--set"],
         multiple=True,
         metavar="STEP.PARAM=VALUE",
         help="Override a step's parameter. STEP may hold * and ?. Repeatable.",
     ),
+]
+RUN_OPTIONS = [
+    click.Option(["--dryrun", "--dry-run"], is_flag=True, help="Show what would run, and stop."),
+    click.Option(["--quiet", "-q"], is_flag=True, help="Keep the tools' output to their logs."),
+    *INPUT_OPTIONS,
     click.Option(
         ["--max-workers", "-j"], type=click.IntRange(1), metavar="N", help="Steps to run at once."
     ),
@@ -71,21 +80,30 @@ def run(ctx: click.Context, /, target: str, arguments: Sequence[str], **_: Any) 
 
 
 def parse_target(
-    ctx: click.Context, target: str, arguments: Sequence[str]
+    ctx: click.Context, target: str, arguments: Sequence[str], ours: Sequence[click.Parameter] = ()
 ) -> "tuple[Scope | StepRef, dict[str, Any], dict[str, Any]]":
-    """The target, its inputs, and our options from wherever they were given."""
+    """The target, its inputs, and our options from wherever they were given.
+
+    `ours` are the options that may follow the target, if not those of `ninja run`.
+    """
     from shinobi.cli.targets import load_target
 
     loaded = load_target(target)
-    command = _TargetCommand(loaded, arguments)
-    with command.make_context(f"ninja run {target}", list(arguments)) as after:
+    command = TargetCommand(loaded, arguments, ours)
+    with command.make_context(f"ninja {ctx.info_name} {target}", list(arguments)) as after:
         inputs = {
             option.field: option.value(value)
             for option in command.inputs
             if (value := after.params[option.name or ""]) not in (None, ())
         }
         options = ctx.params | _given(ctx.obj) | _typed(ctx) | _typed(after)
-        options["set"] = (*ctx.params.get("set", ()), *after.params.get("set", ()))
+        for name in ("set", "params"):
+            options[name] = (*ctx.params.get(name, ()), *after.params.get(name, ()))
+    if options["params"]:
+        from shinobi.cli.param_files import ParamFiles
+
+        files = ParamFiles(loaded, options["params"])
+        inputs, options["set_in_files"] = files.under(inputs), files.overrides
     return loaded, inputs, options
 
 
@@ -98,13 +116,15 @@ def _typed(ctx: click.Context) -> dict[str, Any]:
     return {n: v for n, v in ctx.params.items() if source(n) is ParameterSource.COMMANDLINE}
 
 
-def overrides_from(options: dict[str, Any]) -> dict[str, str]:
-    """Those of `--set`."""
-    overrides = {}
+def overrides_from(options: dict[str, Any]) -> dict[str, Any]:
+    """Those of `--set`, on top of those under `set:` in the files of `--params`."""
+    overrides = dict(options.get("set_in_files", ()))
     for assignment in options["set"]:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise click.UsageError(f"--set {assignment} has no value; write STEP.PARAM=VALUE")
+        # The later of two that apply to a step wins, so this one must move to the end.
+        overrides.pop(key, None)
         overrides[key] = value
     return overrides
 
@@ -143,17 +163,22 @@ def _run(
         raise CabRunError(result.failure_report)
 
 
-class _TargetCommand(click.Command):
+class TargetCommand(click.Command):
     """Parses what follows the target: its inputs, and those of our options that it leaves free."""
 
-    def __init__(self, target: "Scope | StepRef", arguments: Sequence[str]) -> None:
+    def __init__(
+        self,
+        target: "Scope | StepRef",
+        arguments: Sequence[str],
+        offered: Sequence[click.Parameter] = (),
+    ) -> None:
         from shinobi.cli.options import input_options
         from shinobi.schema.stepref import scope_of
 
         self.scope = scope_of(target)
         self.inputs = input_options(target, arguments)
         taken = {name for option in self.inputs for name in (*option.opts, *option.secondary_opts)}
-        ours = [copy(option) for option in RUN_OPTIONS]
+        ours = [copy(each) for each in offered or RUN_OPTIONS if isinstance(each, click.Option)]
         for option in ours:
             option.opts = [name for name in option.opts if name not in taken]
             option.secondary_opts = [name for name in option.secondary_opts if name not in taken]
