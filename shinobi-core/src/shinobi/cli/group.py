@@ -19,7 +19,7 @@ GLOBAL_OPTIONS = [
     click.Option(["--log-dir"], metavar="DIR", help="The directory of that file."),
     click.Option(["--log-level"], metavar="LEVEL", help="DEBUG, INFO, WARNING or ERROR, for it."),
 ]
-_SETTINGS = {
+SETTING_OF = {
     "backend": ("backend", "default"),
     "log_file": ("log", "file"),
     "log_dir": ("log", "dir"),
@@ -32,7 +32,7 @@ def settings_from(options: dict[str, Any]) -> "Settings":
     from shinobi.config import load_settings
 
     sections: dict[str, dict[str, Any]] = {}
-    for option, (section, key) in _SETTINGS.items():
+    for option, (section, key) in SETTING_OF.items():
         if options.get(option) is not None:
             sections.setdefault(section, {})[key] = options[option]
     return load_settings(options.get("config"), **sections)
@@ -50,6 +50,16 @@ class _PluginGroup(click.Group):
         command: click.Command = getattr(import_module(module), name)
         return command
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        # Click's own would import every command, for its summary.
+        return [
+            CompletionItem(name, help=command.summary)
+            for name, command in sorted(offers("shinobi_commands").items())
+            if name.startswith(incomplete)
+        ] + click.Command.shell_complete(self, ctx, incomplete)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         commands = offers("shinobi_commands")
         with formatter.section("Commands"):
@@ -61,6 +71,7 @@ class _PluginGroup(click.Group):
 @click.pass_context
 def ninja(ctx: click.Context, /, **options: Any) -> None:
     """Run data-reduction pipelines. Start with: ninja run FILE.py:RECIPE --help"""
-    if options["config"] is not None:
+    # The doctor lists a bad file among its findings.
+    if options["config"] is not None and ctx.invoked_subcommand != "doctor":
         settings_from(options)
     ctx.obj = options
