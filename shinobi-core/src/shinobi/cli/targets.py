@@ -44,7 +44,7 @@ def load_target(spec: str) -> Scope | StepRef:
             if not colon and (found := _from_library(spec)):
                 return found
     module = _load(source if colon else spec)
-    targets = [n for n, each in vars(module).items() if isinstance(each, Scope | StepRef)]
+    targets = _targets_of(module)
     if not colon:
         raise TargetError(f"say what to run, as in {spec}:NAME; it has {shortlist(targets, 12)}")
     if not hasattr(module, name):
@@ -53,6 +53,17 @@ def load_target(spec: str) -> Scope | StepRef:
         kind = type(target).__name__
         raise TargetError(f"{name} is a {kind}, not a Cab, a Recipe or a decorated step")
     return target
+
+
+def targets_in(source: str) -> list[str]:
+    """The names that may follow `source` and a colon."""
+    if Path(source).suffix.lower() in offers("shinobi_loaders"):
+        return list(cabs_in(Path(source)))
+    return _targets_of(_load(source))
+
+
+def _targets_of(module: ModuleType) -> list[str]:
+    return [name for name, each in vars(module).items() if isinstance(each, Scope | StepRef)]
 
 
 def cabs_in(path: Path) -> Mapping[str, Scope]:
