@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from shinobi.backends import Exit, Job, Launcher, Sink
 from shinobi.backends.watchdog import watchdog
-from shinobi.events import Stream
+from shinobi.builtin.usage import Gauge
+from shinobi.events import Stream, Usage
 from shinobi.exceptions import BackendError
 from shinobi.resources.cgroups import oom_kills
 
@@ -68,12 +69,12 @@ class LocalLauncher(Launcher):
         return _Process(child, {out: "stdout", err: "stderr"})
 
     def follow(self, handle: _Process, sink: Sink) -> Exit:
-        child, remark = handle.child, None
+        child, remark, gauge = handle.child, None, Gauge(handle.child.pid)
         try:
-            if not _drain(handle, sink):
+            if not _drain(handle, sink, gauge):
                 _signal(child, signal.SIGKILL)
                 remark = "processes that it left in the background were stopped"
-            child.wait()
+            used = _reap(child, gauge)
         except BaseException:
             _signal(child, signal.SIGKILL)
             child.wait()
@@ -82,7 +83,7 @@ class LocalLauncher(Launcher):
             watchdog.release(child.pid)
             for pipe in handle.pipes:
                 os.close(pipe)
-        return Exit(child.returncode, self._reason(child.returncode), remark)
+        return Exit(child.returncode, self._reason(child.returncode), remark, used)
 
     def cancel(self, handle: _Process) -> None:
         if handle.child.returncode is None:
@@ -111,7 +112,42 @@ def _signal(child: "subprocess.Popen[bytes]", number: int) -> None:
         os.killpg(child.pid, number)
 
 
-def _drain(process: _Process, sink: Sink) -> bool:
+def _reap(child: "subprocess.Popen[bytes]", gauge: Gauge) -> Usage | None:
+    """Wait for its end."""
+    try:
+        pid, status, counted = os.wait4(child.pid, os.WNOHANG)
+        if not pid:
+            _watch_in_silence(child.pid, gauge)
+            _, status, counted = os.wait4(child.pid, 0)
+    except ChildProcessError:
+        # The program ignores SIGCHLD, or reaps children itself.
+        child.wait()
+        return None
+    child.returncode = os.waitstatus_to_exitcode(status)
+    return gauge.usage(counted)
+
+
+def _watch_in_silence(pid: int, gauge: Gauge) -> None:
+    """A tool may send its output to a file, and go on. Old kernels have no pidfd to wait on."""
+    with suppress(OSError, AttributeError):
+        poller, process = select.poll(), os.pidfd_open(pid)
+        try:
+            poller.register(process, select.POLLIN)
+            while not poller.poll(_CHECK_MS):
+                gauge.sample()
+        finally:
+            os.close(process)
+
+
+def _has_exited(pid: int) -> bool:
+    """It is left to be reaped, since only that tells what it used."""
+    try:
+        return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+    except ChildProcessError:
+        return True
+
+
+def _drain(process: _Process, sink: Sink, gauge: Gauge) -> bool:
     """Read both pipes to their end. False if they stay open long after the tool has exited."""
     poller, still_open = select.poll(), len(process.pipes)
     for pipe in process.pipes:
@@ -130,5 +166,6 @@ def _drain(process: _Process, sink: Sink) -> bool:
             break
         if deadline is None and (now := time.monotonic()) > next_check:
             next_check = now + _CHECK_MS / 1000
-            deadline = None if process.child.poll() is None else now + _LINGER_SECONDS
+            gauge.sample()
+            deadline = now + _LINGER_SECONDS if _has_exited(process.child.pid) else None
     return not still_open

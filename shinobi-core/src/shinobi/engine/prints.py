@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from shinobi.backends import Exit
 from shinobi.backends.pairing import STREAMS
+from shinobi.builtin.usage import totals, used_since
 from shinobi.engine.attempt import Attempt, current
 from shinobi.events import Stream
 
@@ -43,7 +45,10 @@ class _Router:
 
 @contextmanager
 def acting_as(attempt: Attempt) -> Iterator[None]:
-    """Meanwhile, this thread's prints and calls of other steps belong to `attempt`."""
+    """Meanwhile, this thread's prints and calls of other steps belong to `attempt`.
+
+    So does all that the process uses, unless another step runs too.
+    """
     global _users
     with _lock:
         _users += 1
@@ -51,9 +56,13 @@ def acting_as(attempt: Attempt) -> Iterator[None]:
             setattr(sys, stream, _Router(stream))
     token = current.set(attempt)
     attempt.run.in_functions.append(attempt.run.id)
+    recorder, before = attempt.run.recorder, totals()
+    alone = recorder.solitude()
     try:
         yield
     finally:
+        if alone and alone == recorder.solitude():
+            attempt.exit = Exit(0, used=used_since(before))
         attempt.run.in_functions.remove(attempt.run.id)
         current.reset(token)
         with _lock:

@@ -33,7 +33,15 @@ class Recorder:
 
     def __init__(self, write: Callable[[Record], None], part: str | None) -> None:
         self._write, self._part = write, part
+        #: In a job on a cluster, its id and its host, for every step that it runs.
+        self.job: str | None = None
+        self.host: str | None = None
         self._started: set[Task] = set()
+        self._starts = 0
+
+    def solitude(self) -> int:
+        """0 if several steps are running. Else a number that changes when another starts."""
+        return self._starts if len(self._started) == 1 else 0
 
     def header(self, target: str, origin: str | None, owner: Sequence[Any] | None) -> Record:
         """The first record of a run, or of a part."""
@@ -69,9 +77,12 @@ class Recorder:
     ) -> None:
         """`command` is about to run."""
         self._started.add(task)
+        self._starts += 1
         record = {"type": "step-start", "step": task.name, "time": time.time(), "command": command}
         if reason:
             record["reason"] = reason
+        if self.job or self.host:
+            record.update(job=self.job, host=self.host)
         self._write(_with_definition(record, task, transaction))
 
     def ended(
@@ -88,10 +99,10 @@ class Recorder:
                 record["command"] = command_line(task.argv, task.traits.cab.env)
         if end.used:
             record["used"] = end.used
-        if end.problem or end.job or end.host:
-            record.update(
-                problem=end.problem, returncode=end.returncode, job=end.job, host=end.host
-            )
+        if end.problem:
+            record.update(problem=end.problem, returncode=end.returncode or None)
+        if end.job or end.host or self.job or self.host:
+            record.update(job=end.job or self.job, host=end.host or self.host)
         if done:
             record["outputs"] = _values(done["outputs"] or {})
             if done["before"] or done["products"] or done["after"]:

@@ -7,10 +7,11 @@ from pydantic import Field, PrivateAttr
 
 from shinobi.exceptions import UnknownNameError, unknown
 from shinobi.resources import Resources
+from shinobi.results import notebook_view
 from shinobi.schema.scope import Scope
 from shinobi.schema.stepref import Scatter, StepRef, bind
 from shinobi.schema.unroll import Body, unroll
-from shinobi.schema.wiring import InputRef, OutputRef
+from shinobi.schema.wiring import InputRef, OutputRef, Template, parts
 
 
 class Proxy:
@@ -151,6 +152,32 @@ class Recipe(Scope):
         self.output_wiring[field] = ref
         return self
 
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """For notebooks: its inputs, steps and outputs. Of a loop, only the first round."""
+        inputs = [
+            (
+                name,
+                "required"
+                if field.is_required()
+                else repr(field.get_default(call_default_factory=False)),
+                field.description or "",
+            )
+            for name, field in self.inputs_model.model_fields.items()
+        ]
+        rounds = {level.loop: level.index for ref in self.steps for level in ref.loops()}
+        steps = [
+            (ref.name, ref.step.name, _arguments(ref), _repeats(ref, rounds))
+            for ref in self.steps
+            if all(level.index == 1 for level in ref.loops())
+        ]
+        outputs = [(name, _source(source)) for name, source in self.output_wiring.items()]
+        tables: Any = {
+            ("input", "default", ""): inputs,
+            ("step", "runs", "given", ""): steps,
+            ("output", "from"): outputs,
+        }
+        return notebook_view(f"recipe {self.name}", self.info, tables)
+
     def _append(self, ref: StepRef) -> StepRef:
         self.steps.append(self._after_loops(ref))
         return ref
@@ -183,3 +210,22 @@ class Recipe(Scope):
             lambda: scope.outputs_model.model_fields,
             lambda field: OutputRef(step=step, field=field) if scope.provides(field) else None,
         )
+
+
+def _source(source: Any) -> str:
+    """Where a wired value comes from."""
+    refs = (part for part in parts(source) if isinstance(part, InputRef | OutputRef))
+    names = " + ".join(f"{getattr(ref, 'step', 'inputs')}.{ref.field}" for ref in refs)
+    return f"fmt({source.text!r}{names and ', '}{names})" if isinstance(source, Template) else names
+
+
+def _arguments(ref: StepRef) -> str:
+    wired = (f"{name} ← {_source(source)}" for name, source in ref.wiring.items())
+    return ", ".join([*wired, *(f"{name} = {value}" for name, value in ref.params.items())])
+
+
+def _repeats(ref: StepRef, rounds: dict[str, int]) -> str:
+    loops = [f"up to {rounds[level.loop]} rounds" for level in ref.loops()]
+    return ", ".join(
+        loops + [f"for each {name}" for name in (ref.scatter and ref.scatter.fields) or ()]
+    )

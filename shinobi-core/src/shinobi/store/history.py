@@ -1,6 +1,7 @@
 """All that is known of one run, finished or not: `read_run(find_run(None))`."""
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 from shinobi.events import Usage
 from shinobi.store.journal import Record, records_in
-from shinobi.store.runs import RunRecord, journal_paths, log_path
+from shinobi.store.runs import RunRecord, earlier_runs, journal_paths, log_path
 
 #: The states of a step that went wrong.
 TROUBLE = ("failed", "killed", "interrupted")
@@ -94,6 +95,8 @@ class Step:
 _GRAPH = (
     "kind", "scope", "is_group", "parent", "needs", "waits_for", "loops", "slice", "declared",
 )  # fmt: skip
+_WORK = ("parameters", "code", "outputs", "read", "made", "changed")
+_PAUSE, _ASK_EVERY = 0.15, 2.0
 _FIELDS = frozenset(Step.__dataclass_fields__)
 
 
@@ -114,6 +117,8 @@ class History:
         self.outputs: dict[str, Any] = {}
         #: The error that ended the run, as it was shown.
         self.problem: str | None = None
+        self._is_planned = False
+        self._foreseen: dict[str, list[str]] = defaultdict(list)
 
     def walk(self, parent: str | None = None) -> Iterator[Step]:
         """The steps and groups within `parent`, at any depth, in the order of the plan."""
@@ -136,6 +141,10 @@ class History:
         elif kind == "run":
             self.origin, self.argv = record.get("origin"), record.get("argv")
             self.host, self.version = record["owner"][0], record.get("version")
+        elif kind == "products" and not self._is_planned:
+            # All that the first journals say of what a step made, and with no version.
+            paths = (*record["new"], *record["moved"])
+            self._foreseen[record["step"]] += [p.removeprefix(f"{os.getcwd()}/") for p in paths]
         elif kind == "outcome":
             self.outputs, self.problem = record["outputs"], record["problem"]
 
@@ -163,9 +172,11 @@ class History:
             step.ended = record["time"]
         elif step.started and step.seconds is not None:
             step.ended = step.started + step.seconds
+            if step.status == "ok":
+                step.made = dict.fromkeys(self._foreseen.pop(step.name, ()), "")
 
     def _take_plan(self, record: Record) -> None:
-        self.inputs = record.get("inputs", self.inputs)
+        self.inputs, self._is_planned = record.get("inputs", self.inputs), True
         if under := record.get("under"):
             kept = {row[0] for row in record["nodes"]}
             for old in [node for node in self.walk(under) if node.name not in kept]:
@@ -204,6 +215,38 @@ def read_run(run: RunRecord) -> History:
             step.log = log_path(run.id, step.name)
             step.command = step.command or _first_line(step.log)
     return history
+
+
+def following(run: RunRecord) -> Iterator[History]:
+    """The run as it is, several times a second, until it has ended."""
+    seen, history, pause, due = None, None, _PAUSE, 0.0
+    while True:
+        sizes, began = [_size(path) for path in journal_paths(run.id)], time.monotonic()
+        # Whether a run lives may be a question to a cluster, so it is not asked each time.
+        if began > due or not seen or sizes[0] != seen[0]:
+            run, due = RunRecord.read(run.id), began + _ASK_EVERY
+        if history is None or sizes != seen or run != history.run:
+            seen, history = sizes, read_run(run)
+            pause = max(_PAUSE, 5 * (time.monotonic() - began))
+        yield history
+        if run.status != "running":
+            return
+        time.sleep(pause)
+
+
+def _size(path: str) -> int:
+    # NFS gives a fresh size only for a file that is opened.
+    with open(path, "rb") as file:
+        return file.seek(0, os.SEEK_END)
+
+
+def origin_of(history: History, cached: Step) -> History | None:
+    """The run that did the work of a cached step, if that is still on record."""
+    for other in map(read_run, earlier_runs(history.run)):
+        step = other.nodes.get(cached.name)
+        if step and step.status == "ok" and all(vars(step)[n] == vars(cached)[n] for n in _WORK):
+            return other
+    return None
 
 
 def _first_line(path: str) -> str | None:

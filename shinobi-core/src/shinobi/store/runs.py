@@ -4,6 +4,7 @@ import os
 import re
 import time
 import zlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from shinobi.exceptions import shortlist, unknown
@@ -89,6 +90,12 @@ def run_ids() -> list[str]:
     """The runs recorded in this directory, newest first."""
     names = os.listdir(_JOURNALS) if os.path.isdir(_JOURNALS) else []
     return sorted((n.removesuffix(".jsonl") for n in names if n.endswith(".jsonl")), reverse=True)
+
+
+def earlier_runs(run: RunRecord, limit: int | None = None) -> Iterator[RunRecord]:
+    """Those of the same target, newest first, among the `limit` runs before it."""
+    others = map(RunRecord.read, [each for each in run_ids() if each < run.id][:limit])
+    return (other for other in others if other.target == run.target)
 
 
 def find_run(name: str | None) -> RunRecord:
