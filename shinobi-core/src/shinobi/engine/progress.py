@@ -119,9 +119,10 @@ class Progress:
         if node.stand_in and node.stand_in.result:
             inputs = node.scope.inputs_model.model_construct(**_known(node))
             result = passthrough_result(node.ref, node.stand_in.result, inputs)
-        if isinstance(node, Task) and not node.ghost and not self._rehearsing:
+        if isinstance(node, Task) and not self._rehearsing:
             self._run.recorder.skipped(node)
-            self._run.emit(events.StepFinished(self._run.id, node.name, "skipped"))
+            if not node.ghost:
+                self._run.emit(events.StepFinished(self._run.id, node.name, "skipped"))
         self._complete(node, result)
         return True
 
@@ -167,6 +168,8 @@ class Progress:
                 if other.state is State.WAITING:
                     other.state = State.DEAD
                     dead.append(other)
+        if not self._rehearsing:
+            self._run.recorder.abandoned(dead)
 
 
 def _known(node: Node) -> dict[str, Any]:

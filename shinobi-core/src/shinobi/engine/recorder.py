@@ -116,6 +116,10 @@ class Recorder:
             {"type": "step-end", "step": task.name, "time": time.time(), "status": "skipped"}
         )
 
+    def abandoned(self, nodes: Iterable[Node]) -> None:
+        """Those of these that haven't run now never will."""
+        self._write({"type": "abandoned", "time": time.time(), "steps": [n.name for n in nodes]})
+
     def close(
         self, status: str, seconds: float, outputs: Mapping[str, Any], problem: str | None
     ) -> None:

@@ -138,6 +138,9 @@ class History:
             self._take_step(record, kind == "step-start")
         elif kind == "plan":
             self._take_plan(record)
+        elif kind == "abandoned":
+            for step in filter(None, map(self.nodes.get, record["steps"])):
+                step.status = "not run" if step.status == "waiting" else step.status
         elif kind == "run":
             self.origin, self.argv = record.get("origin"), record.get("argv")
             self.host, self.version = record["owner"][0], record.get("version")
@@ -156,7 +159,7 @@ class History:
 
     def _take_step(self, record: Record, is_start: bool) -> None:
         step = self._node(record["step"])
-        if step.status != "waiting" and (is_start or "parameters" in record):
+        if step.status not in ("waiting", "not run") and (is_start or "parameters" in record):
             graph = {name: getattr(step, name) for name in _GRAPH}
             vars(step).update(vars(Step(step.name, starts=step.starts, log=step.log, **graph)))
         known = vars(step)

@@ -91,7 +91,7 @@ class Live:
             if record["type"] == "step-end" and record["status"] != "skipped":
                 step = history.nodes[record["step"]]
                 self._tails.pop(step.name, None)
-                if len(history.nodes) <= _FEW or record["seconds"] >= 1 or step.status in TROUBLE:
+                if len(history.nodes) <= _FEW or (step.seconds or 0) >= 1 or step.status in TROUBLE:
                     lines.append(self._screen.render(self._panel.finished(step), cut=True) + "\n")
         if lines:
             echo.end_line()

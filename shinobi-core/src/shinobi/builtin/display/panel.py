@@ -6,13 +6,14 @@ from collections.abc import Callable
 from shinobi.builtin.display import words
 from shinobi.builtin.display.forecast import Forecast
 from shinobi.builtin.display.screen import Line, Screen, Span
+from shinobi.echo import visible
 from shinobi.store.history import TROUBLE, History, Step
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧"
 _DOT: Span = (" · ", "dim")
 # The seconds after which earlier runs are read. A shorter run isn't slowed by that.
 _FORECAST_AFTER = 2.0
-_MOST_ROWS, _MOST_LINES = 12, 3
+_MOST_ROWS, _MOST_LINES, _MOST_PLACES = 12, 3, 4
 
 
 class Panel:
@@ -26,7 +27,7 @@ class Panel:
     def _name(self, step: Step, style: str = "") -> Span:
         nodes = self.history.nodes
         if self._widest[0] != len(nodes):
-            self._widest = len(nodes), max(map(self._screen.length, nodes))
+            self._widest = len(nodes), max(map(self._screen.length, map(visible, nodes)))
         width = max(min(self._widest[1], self._screen.width // 2 - 3, 48), 4)
         return f" {self._screen.fit(step.name, width, keep_end=True)} ", style
 
@@ -100,19 +101,24 @@ class Panel:
         return [(run.target, "bold"), *bar, *figures]
 
     def _counts(self, steps: list[Step], running: list[Step]) -> list[Line]:
-        counts, places = words.tally(step.status for step in steps), []
+        lines, places = [words.tally(step.status for step in steps)], []
         # Between two steps, the next one says where the run is.
         active = running or [step for step in steps if step.status == "waiting"][:1]
-        for loop, number in dict(level for step in active for level in step.loops).items():
+        loops = dict(level for step in active for level in step.loops)
+        for loop, number in list(loops.items())[:_MOST_PLACES]:
             rounds = max(n for step in steps for name, n in step.loops if name == loop)
-            places += [_DOT, (f"{loop} round {number} of {rounds}", "magenta")]
+            places.append(f"{loop} round {number} of {rounds}")
         for scatter in dict.fromkeys(name for step in active for name in self._scatters(step)):
             slices = self.history.children[scatter]
             parts = ([self.history.nodes[name], *self.history.walk(name)] for name in slices)
             over = sum(_count_over(part) == len(part) for part in parts)
-            places += [_DOT, (f"{scatter} {over}/{len(slices)} slices", "magenta")]
-        fits = sum(len(text) for text, _ in counts + places) < self._screen.width
-        return [counts + places] if fits or not places else [counts, places[1:]]
+            places.append(f"{scatter} {over}/{len(slices)} slices")
+        for place in places[:_MOST_PLACES]:
+            if sum(len(text) for text, _ in lines[-1]) + 3 + len(place) < self._screen.width:
+                lines[-1] += [_DOT, (place, "magenta")]
+            else:
+                lines.append([(place, "magenta")])
+        return [*lines]
 
     def _scatters(self, step: Step) -> list[str]:
         outer = self.history.nodes.get(step.parent or "")
