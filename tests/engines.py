@@ -37,3 +37,11 @@ def use_engine(name, monkeypatch):
     monkeypatch.setenv("SHINOBI_BACKEND__CONTAINERS__ARGUMENTS", arguments)
     kinds = ("SIF", "PYTHON_SIF") if name == "apptainer" else ("IMAGE", "PYTHON_IMAGE")
     return Engine(name, *(os.environ[f"TESTBED_{kind}"] for kind in kinds))
+
+
+def use_cluster(name):
+    """Only that of the test bed: a developer's own cluster is left alone."""
+    variable, script = {"slurm": ("SLURM_CONF", "slurm"), "kubernetes": ("KUBECONFIG", "k8s")}[name]
+    if "shinobi-testbed" not in os.environ.get(variable, "") and "TESTBED_DIR" not in os.environ:
+        pytest.skip(f"no {name} of the test bed; as root, .ci/testbed/{script} starts it")
+    need(variable, script)

@@ -1,8 +1,9 @@
+import os
 import venv
 
 import pytest
 
-from engines import use_engine
+from engines import use_cluster, use_engine
 from shinobi.testing import BackendContract
 
 
@@ -35,3 +36,32 @@ class TestPodman(InContainers):
 
 class TestApptainer(InContainers):
     backend = "apptainer"
+
+
+@pytest.mark.xdist_group("slurm")
+class TestSlurm(BackendContract):
+    backend = "slurm"
+
+    @pytest.fixture(autouse=True)
+    def cluster(self, workspace):
+        use_cluster("slurm")
+
+
+@pytest.mark.xdist_group("slurm")
+class TestSlurmWithApptainer(BackendContract):
+    backend = "slurm+apptainer"
+
+    @pytest.fixture(autouse=True)
+    def cluster(self, workspace, monkeypatch):
+        use_cluster("slurm")
+        self.image = use_engine("apptainer", monkeypatch).image
+
+
+@pytest.mark.xdist_group("kubernetes")
+class TestKubernetes(BackendContract):
+    backend = "kubernetes"
+
+    @pytest.fixture(autouse=True)
+    def cluster(self, workspace):
+        use_cluster("kubernetes")
+        self.image = os.environ["TESTBED_IMAGE"]

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from shinobi.exceptions import BackendError
@@ -22,8 +22,8 @@ class Site(ABC):
         self.address = address
 
     @abstractmethod
-    def live(self) -> Collection[str]:
-        """The ids of those that haven't surely ended. Raises BackendError if it can't be told."""
+    def live(self) -> Mapping[str, str]:
+        """The state of each that hasn't surely ended, by id. Raises BackendError if unsure."""
 
     @abstractmethod
     def cancel(self) -> None:

@@ -201,7 +201,7 @@ class ClusterLauncher(Launcher):
         for ticket in over.values():
             with suppress(OSError):
                 ticket.pass_on_output()
-            _remove_files(ticket, (*STREAMS, "exit", "json"))
+            _remove_files(ticket, (*STREAMS, "exit", "job"))
         with self._lock:
             for name in over:
                 del self._tickets[name]

@@ -2,9 +2,15 @@
 
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TypeVar
 
 from shinobi.exceptions import BackendError
+
+_T = TypeVar("_T")
+_TRIES = 20
 
 
 class CommandError(BackendError):
@@ -38,3 +44,12 @@ def ask(
         lines = done.stderr.decode(errors="replace").strip().splitlines()[-6:]
         raise CommandError("; ".join(lines) or f"{argv[0]} exited with {done.returncode}")
     return os.fsdecode(done.stdout)
+
+
+def patiently(call: Callable[[], _T], longest_pause: float) -> _T:
+    """Make the call until it raises no CommandError, or has done so `_TRIES` times."""
+    for tries in range(1, _TRIES):
+        with suppress(CommandError):
+            return call()
+        time.sleep(min(2**tries / 4, longest_pause))
+    return call()

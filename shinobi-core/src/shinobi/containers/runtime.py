@@ -77,6 +77,8 @@ class ContainerRuntime(Runtime):
     capabilities = frozenset({"images", "read-only inputs", "memory limit"})
     #: Other engines' names under which a cab's settings apply to this one too.
     also_known_as: ClassVar[Sequence[str]] = ()
+    #: The engine's program, if it isn't called as the runtime is.
+    program: ClassVar[str | None] = None
 
     def __init__(self) -> None:
         self._images: dict[str, Image] = {}
@@ -112,8 +114,8 @@ class ContainerRuntime(Runtime):
             return self._images[job.image]
 
     def _require_program(self) -> None:
-        if shutil.which(self.name) is None:
-            raise BackendError(f"{self.name} is not on PATH; install it, or use another backend")
+        if shutil.which(program := self.program or self.name) is None:
+            raise BackendError(f"{program} is not on PATH; install it, or use another backend")
 
     def check(self) -> str:
         self._require_program()
@@ -134,7 +136,8 @@ class ContainerRuntime(Runtime):
     def pin(self, job: Job) -> str | None:
         return self.image(job).pin
 
-    def wrap(self, job: Job) -> Job:
+    def prepare(self, job: Job) -> Launch:
+        """Make the job's scratch directory, and work out what its container gets."""
         image, scratch, options = (
             self.image(job),
             self._scratch(job),
@@ -156,7 +159,7 @@ class ContainerRuntime(Runtime):
         ]
         mounts = {mount.target: mount for mount in (*job.mounts, *extra, *own)}
         env = {"HOME": HOME, "TMPDIR": TMPDIR, **options.env, **cabs.get("env", {}), **job.env}
-        launch = Launch(
+        return Launch(
             image,
             scratch,
             [mounts[target] for target in sorted(mounts)],
@@ -165,13 +168,16 @@ class ContainerRuntime(Runtime):
             self._limits(job),
             options.arguments.get(self.name, []),
         )
+
+    def wrap(self, job: Job) -> Job:
+        launch = self.prepare(job)
         argv, client_env = self.command(job._replace(cwd=job.cwd or os.getcwd()), launch)
         if self.stop_command(job):
             # Killing the engine's own helpers would leave it unable to remove the container.
             client_env = {**client_env, watchdog.marker: "0"}
         # Podman leaves files in its working directory.
         return job._replace(
-            argv=argv, env=client_env, cwd=scratch, stop=self.stop_command(job) or ()
+            argv=argv, env=client_env, cwd=launch.scratch, stop=self.stop_command(job) or ()
         )
 
     def _scratch(self, job: Job) -> str:
