@@ -41,7 +41,5 @@ def use_engine(name, monkeypatch):
 
 def use_cluster(name):
     """Only that of the test bed: a developer's own cluster is left alone."""
-    variable, script = {"slurm": ("SLURM_CONF", "slurm"), "kubernetes": ("KUBECONFIG", "k8s")}[name]
-    if "shinobi-testbed" not in os.environ.get(variable, "") and "TESTBED_DIR" not in os.environ:
-        pytest.skip(f"no {name} of the test bed; as root, .ci/testbed/{script} starts it")
-    need(variable, script)
+    script = {"kubernetes": "k8s"}.get(name, name)
+    return need(f"TESTBED_{script.upper()}", script)

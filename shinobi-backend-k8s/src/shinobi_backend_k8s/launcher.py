@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from shinobi.backends import Exit
+from shinobi.backends import Exit, Job
 from shinobi.backends.jobs import Mishap
 from shinobi.clusters import ClusterLauncher, CommandError, Ticket
 from shinobi.exceptions import BackendError
@@ -23,11 +23,26 @@ _HOPELESS = re.compile(r"ImagePullBackOff|ErrImageNeverPull|InvalidImageName|Cre
 _REFUSED = re.compile(r"(?i)invalid|forbidden|not ?found|unauthorized|badrequest|denied")
 
 
+class _ProbingRuntime(PodRuntime):
+    def probe(self, image: str) -> str:
+        launcher = KubernetesLauncher()
+        launcher.settings = self.settings
+        is_fresh = self.settings.backend.images.pull == "newer" and not image.startswith(
+            "localhost/"
+        )
+        settings = {"kubernetes": {"pull": "Always"}} if is_fresh else {}
+        job = Job("image-check", ["true"], {}, "/", image, settings=settings)
+        ended = launcher.follow(launcher.submit(job), lambda *_: None)
+        if not launcher.image_id:
+            raise BackendError(f"the image {image} can't be run: {ended.reason}")
+        return launcher.image_id
+
+
 class KubernetesLauncher(ClusterLauncher):
     """Each step is a Job with one pod, which is never started twice."""
 
     name = "kubernetes"
-    only_runtime = PodRuntime
+    only_runtime = _ProbingRuntime
     site: KubernetesSite
 
     def __init__(self) -> None:
@@ -37,6 +52,8 @@ class KubernetesLauncher(ClusterLauncher):
         #: What ends each ticket, once its Job and pod are gone.
         self._verdicts: dict[Ticket, Exit | BackendError] = {}
         self._waiting_since: dict[Ticket, float] = {}
+        #: That of the pod which ended last.
+        self.image_id = ""
 
     @cached_property
     def config(self) -> KubernetesConfig:
@@ -105,6 +122,7 @@ class KubernetesLauncher(ClusterLauncher):
             job, pod = jobs.get(ticket.id), pods.get(ticket.id)
             if pod and has_ended(pod):
                 over[ticket] = _exit_of(pod, ticket)
+                self.image_id = _container(pod).get("imageID", "")
             elif not pod and (not job or job["status"].get("failed")):
                 over[ticket] = Exit(1, "its pod was deleted", job=ticket.id, mishap="node_failure")
             elif not ticket.cancelled and (not pod or pod["status"]["phase"] == "Pending"):
@@ -121,18 +139,18 @@ class KubernetesLauncher(ClusterLauncher):
             if _HOPELESS.match(
                 (waiting := container["state"].get("waiting", {})).get("reason", "")
             ):
-                problem = f"{waiting['reason']}: {waiting.get('message', container['image'])}"
-                return self._condemn(ticket, BackendError(f"its pod can't start: {problem}"))
+                problem = f"{waiting['reason']}: {waiting.get('message', '')}"
+                return self._condemn(
+                    ticket, BackendError(f"a pod of {container['image']} can't start: {problem}")
+                )
         if is_moving or ticket not in self._waiting_since:
             self._waiting_since[ticket] = now
         elif now > self._waiting_since[ticket] + self.config.pending_seconds:
             # With no complaint, it is just a large image that takes its time.
             self._waiting_since[ticket] = now
-            if problem := self._complaint(pod["metadata"]["name"] if pod else ticket.id, status):
+            if why := self._complaint(pod["metadata"]["name"] if pod else ticket.id, status):
                 waited = f"kubernetes.pending_seconds ({self.config.pending_seconds:g})"
-                self._condemn(
-                    ticket, BackendError(f"its pod didn't start within {waited}: {problem}")
-                )
+                self._condemn(ticket, BackendError(f"its pod didn't start within {waited}: {why}"))
         return None
 
     def _complaint(self, name: str | None, status: Object) -> str | None:
@@ -145,10 +163,15 @@ class KubernetesLauncher(ClusterLauncher):
         return f"{found[-1]['reason']}: {found[-1]['message']}" if found else None
 
 
+def _container(pod: Object) -> Object:
+    """The status of ours. A cluster may have added others."""
+    statuses = pod["status"].get("containerStatuses", ())
+    return next((each for each in statuses if each["name"] == "step"), {})
+
+
 def _exit_of(pod: Object, ticket: Ticket) -> Exit:
     status = pod["status"]
-    states = (each["state"] for each in status.get("containerStatuses", ()))
-    end: Object = next(states, {}).get("terminated", {})
+    end = _container(pod).get("state", {}).get("terminated", {})
     code = end.get("exitCode", 1)
     ended = Exit(code, job=ticket.id, host=pod["spec"].get("nodeName"), state=status["phase"])
     upsets = [c for c in status.get("conditions", ()) if c["type"] == "DisruptionTarget"]

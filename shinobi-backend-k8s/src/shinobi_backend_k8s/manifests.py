@@ -24,7 +24,7 @@ def name_of(job: Job, token: str, number: str) -> str:
 
 
 def script_of(job: Job, stem: str) -> bytes:
-    """It keeps the two streams apart, and values of the environment out of the cluster's records."""
+    """It keeps the two streams apart, and the environment out of the cluster's records."""
     path = shlex.quote(stem)
     lines = [
         # A second pod for the same Job finds the file there, and runs nothing.
@@ -41,12 +41,14 @@ def script_of(job: Job, stem: str) -> bytes:
 def manifest_of(job: Job, name: str, token: str, script: str, settings: Settings) -> Object:
     """Raises BackendError if a path is on none of the volumes."""
     config = settings.section(KubernetesConfig)
+    own = job.settings.get("kubernetes", {})
+    pull = "Never" if settings.backend.images.pull == "never" else "IfNotPresent"
     spool = os.path.dirname(script)
     volumes, mounts = _volumes([*job.mounts, Mount(spool, spool, True)], config)
     container = {
         "name": "step",
         "image": job.image,
-        "imagePullPolicy": "Never" if settings.backend.images.pull == "never" else "IfNotPresent",
+        "imagePullPolicy": own.get("pull", pull),
         # Kubernetes would take $(NAME) for a variable.
         "command": ["/bin/sh", script.replace("$", "$$")],
         "volumeMounts": mounts,
@@ -63,8 +65,7 @@ def manifest_of(job: Job, name: str, token: str, script: str, settings: Settings
         "serviceAccountName": config.service_account,
         "automountServiceAccountToken": config.service_account is not None,
         "enableServiceLinks": False,
-        "nodeSelector": config.node_selector
-        | job.settings.get("kubernetes", {}).get("node_selector", {}),
+        "nodeSelector": config.node_selector | own.get("node_selector", {}),
         "imagePullSecrets": [{"name": secret} for secret in config.pull_secrets],
         "securityContext": identity,
         "containers": [container],
