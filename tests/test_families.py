@@ -107,9 +107,8 @@ def test_the_members_are_the_images_that_wsclean_writes(ms, options, sandbox):
 
 def test_doshos_declarations_name_all_that_wsclean_writes(ms):
     text = (library("dosho-0.2.0b1") / "dosho/documents/wsclean.yaml").read_text()
-    # Without its strict dataset, which nothing here enforces.
-    cab = build_document("dosho-cab-v1", text.replace("MSv2", "MS"), name="wsclean")
-    cab = cab.model_copy(update={"env": WSCLEAN.env, "dataset_accesses": []})
+    cab = build_document("dosho-cab-v1", text, name="wsclean")
+    cab = cab.model_copy(update={"env": WSCLEAN.env})
     options = {"size": [32, 32], "scale": "30asec", "nchan": 2, "intervals_out": 2, "pol": "iq"}
     outputs = cab(ms=[shutil.copytree(ms, "obs.ms")], prefix="img", niter=5, **options).outputs
     families = (value for _, value in outputs if hasattr(value, "members"))

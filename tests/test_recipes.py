@@ -1,12 +1,14 @@
 """Wiring, nesting, scatter, templates and overrides."""
 
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 
 import shinobi
 from kit import BaseModel, model, recipe, sh, words
-from shinobi import Cab, InputRef, MSv2, Mutability, OutputRef, fmt, pystep, step
+from shinobi import Cab, InputRef, Mutability, OutputRef, fmt, pystep, step
+from shinobi.datasets import DatasetKind, DatasetType
 from shinobi.exceptions import (
     CabRunError,
     DatasetLifecycleUnavailableError,
@@ -131,9 +133,9 @@ def test_names_and_outputs_that_cannot_work_are_refused():
         r.add_step("again", r)()
 
 
-def test_a_strict_dataset_is_refused_while_no_plugin_enforces_it():
+def test_a_strict_dataset_is_refused_if_no_plugin_enforces_it():
     class Strict(BaseModel):
-        ms: MSv2
+        ms: Annotated[Path, DatasetType(DatasetKind.CASA_TABLE, "casa-table/v99")]
 
     cab = Cab(name="t", command="true", inputs_model=Strict, outputs_model=model())
     with pytest.raises(DatasetLifecycleUnavailableError, match="ms is a strict dataset"):

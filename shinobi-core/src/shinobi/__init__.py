@@ -12,9 +12,38 @@ if TYPE_CHECKING:
     from shinobi.dataset_access import (
         DatasetAccess as DatasetAccess,
         DatasetColumns as DatasetColumns,
+        DatasetFallback as DatasetFallback,
         DatasetMode as DatasetMode,
         DatasetSelection as DatasetSelection,
         DatasetTable as DatasetTable,
+        RecipeAccessPlan as RecipeAccessPlan,
+        ResolvedDatasetAccess as ResolvedDatasetAccess,
+        plan_recipe_accesses as plan_recipe_accesses,
+    )
+    from shinobi.dataset_backends import (
+        DatasetBackendCapability as DatasetBackendCapability,
+        DatasetBackendMount as DatasetBackendMount,
+        DatasetBackendPlan as DatasetBackendPlan,
+        DatasetBackendStatus as DatasetBackendStatus,
+        DatasetNamespaceMode as DatasetNamespaceMode,
+        dataset_backend_capability as dataset_backend_capability,
+    )
+    from shinobi.dataset_closure import (
+        DatasetClosure as DatasetClosure,
+        resolve_dataset_closure as resolve_dataset_closure,
+    )
+    from shinobi.dataset_lifecycle import (
+        AuxiliaryMutationRecord as AuxiliaryMutationRecord,
+        DatasetCacheDecision as DatasetCacheDecision,
+        DatasetLeafAttempt as DatasetLeafAttempt,
+        DatasetLifecycleAttempt as DatasetLifecycleAttempt,
+        DatasetLifecyclePhase as DatasetLifecyclePhase,
+        DatasetLifecycleSnapshot as DatasetLifecycleSnapshot,
+        DatasetMutationOutcome as DatasetMutationOutcome,
+        DatasetMutationRecord as DatasetMutationRecord,
+        DatasetOverwrite as DatasetOverwrite,
+        dataset_attempt_path as dataset_attempt_path,
+        read_dataset_attempt as read_dataset_attempt,
     )
     from shinobi.datasets import (
         CasaTab as CasaTab,
@@ -78,8 +107,23 @@ else:
         "schema.stepref": "LoopIteration ScatterSpec StepRef",
         "schema.wiring": "InputRef OutputRef fmt",
     }
+    # These need shinobi-msv2, so `import *` leaves them out.
+    _OF_PLUGIN = {
+        "dataset_access": "DatasetFallback RecipeAccessPlan ResolvedDatasetAccess"
+        " plan_recipe_accesses",
+        "dataset_backends": "DatasetBackendCapability DatasetBackendMount DatasetBackendPlan"
+        " DatasetBackendStatus DatasetNamespaceMode"
+        " dataset_backend_capability",
+        "dataset_closure": "DatasetClosure resolve_dataset_closure",
+        "dataset_lifecycle": "AuxiliaryMutationRecord DatasetCacheDecision DatasetLeafAttempt"
+        " DatasetLifecycleAttempt DatasetLifecyclePhase"
+        " DatasetLifecycleSnapshot DatasetMutationOutcome"
+        " DatasetMutationRecord DatasetOverwrite dataset_attempt_path"
+        " read_dataset_attempt",
+    }
     _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
     __all__ = sorted(_HOMES)
+    _HOMES |= {name: module for module, names in _OF_PLUGIN.items() for name in names.split()}
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:

@@ -3,11 +3,31 @@
 import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import ConfigDict, NonNegativeInt, field_validator, model_validator
 
 from shinobi.declaration import Declaration
+from shinobi.exceptions import borrowed
+
+if TYPE_CHECKING:
+    from shinobi_msv2.access import (
+        DatasetAddress as DatasetAddress,
+        DatasetFallback as DatasetFallback,
+        ResolvedDatasetAccess as ResolvedDatasetAccess,
+        resolve_scope_dataset_accesses as resolve_scope_dataset_accesses,
+    )
+    from shinobi_msv2.planning import (
+        RecipeAccessPlan as RecipeAccessPlan,
+        plan_recipe_accesses as plan_recipe_accesses,
+    )
+else:
+    __getattr__ = borrowed(
+        __name__,
+        access="DatasetAddress DatasetFallback ResolvedDatasetAccess"
+        " resolve_scope_dataset_accesses",
+        planning="RecipeAccessPlan plan_recipe_accesses",
+    )
 
 
 class DatasetMode(StrEnum):

@@ -31,10 +31,20 @@ class Manager(NamedTuple):
     kind: str
     columns: list[str]
 
+    @property
+    def is_tiled(self) -> bool:
+        """Whether its data is in table.fN_TSM files."""
+        return self.kind.startswith("Tiled")
+
+    @property
+    def is_virtual(self) -> bool:
+        """Whether it is such an engine."""
+        return "StMan" not in self.kind
+
     def holds(self, file: str) -> bool:
         """Whether that file of the table has cells of these columns."""
         # A tiled manager's table.fN is metadata, which is written again at every flush.
-        ending = r"_TSM\d+" if self.kind.startswith("Tiled") else r"(?:\D.*)?"
+        ending = r"_TSM\d+" if self.is_tiled else r"(?:\D.*)?"
         return re.fullmatch(rf"table\.f{self.number}{ending}", file) is not None
 
 

@@ -2,16 +2,30 @@
 
 import json
 import os
+import resource
 import sys
+from contextlib import suppress
 from typing import Any
 
 _LINK = "Table: "
+_ROOM = 512 << 20
+
+
+def _limit_memory(path: str) -> None:
+    """A corrupt length in a table can ask for many gigabytes, which no table of its size needs."""
+    with open("/proc/self/statm") as status, os.scandir(path) as entries:
+        used = int(status.read().split()[0]) * resource.getpagesize()
+        wanted = used + _ROOM + 2 * sum(e.stat().st_size for e in entries if e.is_file())
+    most = resource.getrlimit(resource.RLIMIT_AS)[1]
+    resource.setrlimit(resource.RLIMIT_AS, (wanted if most < 0 else min(wanted, most), most))
 
 
 def describe(path: str) -> dict[str, Any]:
     """No cell is read, and no lock is waited for."""
     from casacore.tables import table
 
+    with suppress(OSError):
+        _limit_memory(path)
     with table(path, ack=False, lockoptions="usernoread") as opened:
         keywords = opened.getkeywords()
         texts = {name: value for name, value in keywords.items() if isinstance(value, str)}

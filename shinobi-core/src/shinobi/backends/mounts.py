@@ -19,11 +19,16 @@ _MAX_METADATA = 16 << 20
 
 
 def mounts_for(
-    scope: Scope, inputs: Mapping[str, Any], cwd: str, more: Iterable[tuple[str, bool]] = ()
+    scope: Scope,
+    inputs: Mapping[str, Any],
+    cwd: str,
+    more: Iterable[tuple[str, bool]] = (),
+    dataset_plan: Any = None,
 ) -> list[Mount]:
     """Those for a step that runs in `cwd`: parents first, and none that another makes needless.
 
-    `more` are further paths, each with whether it may be written.
+    `more` are further paths, each with whether it may be written. The mounts of a
+    `dataset_plan` have the last word.
     """
     read_only = readonly_path_fields(scope.inputs_model, scope.field_meta)
     read_only |= {a.field for a in scope.dataset_accesses if a.mode == "read"}
@@ -39,6 +44,8 @@ def mounts_for(
         needs.path(os.path.join(cwd, other), writable)
     for directory, _ in declared_output_dirs(scope, inputs):
         needs.directory(os.path.join(cwd, directory), writable=True)
+    for mount in dataset_plan.mounts if dataset_plan else ():
+        needs.fix(str(mount.source), mount.writable)
     return needs.merged()
 
 
@@ -72,6 +79,11 @@ class _Needs:
         for part in _parts_elsewhere(real):
             if not Path(os.path.realpath(part)).is_relative_to(real):
                 self.path(part, writable)
+
+    def fix(self, path: str, writable: bool) -> None:
+        """Likewise, whatever else has been asked of it."""
+        self.path(path, writable)
+        self._inputs[self._resolve(path)] = writable
 
     def _resolve(self, path: str, depth: int = 0) -> str:
         """Its real path. Each link on the way is noted, since it must work inside too."""

@@ -20,15 +20,14 @@ def history(path: str) -> None:
     dataset = as_recorded(*chosen_datasets([path]))
     if not dataset.state.get("intent"):
         dataset.sync()
-    rows = [("VERSION", "STEP", "RECIPE", "TIME", "SIZE", "")]
+    rows: list[tuple[str, ...]] = [("VERSION", "STEP", "RECIPE", "TIME", "SIZE", "", "CHANGED")]
     for key, version in dataset.versions().items():
         marks = {"on disk": key == dataset.head, "saved": key in dataset.snapshots.saved}
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(version.time))
         recipe, size = version.recipe.rpartition("@")[0], format_size(version.size)
-        rows.append(
-            (key[:8], version.step, recipe, when, size, ", ".join(filter(marks.get, marks)))
-        )
-    print_table(rows)
+        state, changed = ", ".join(filter(marks.get, marks)), ", ".join(dataset.columns(key)[1])
+        rows.append((key[:8], version.step, recipe, when, size, state, changed))
+    print_table(rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows])
     click.echo(
         f"Its snapshots take {format_size(dataset.snapshots.size())} in {dataset.directory}."
     )

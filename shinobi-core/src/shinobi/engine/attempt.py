@@ -4,7 +4,7 @@ import re
 import time
 from collections import Counter
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from shinobi import events
 from shinobi.backends import Exit
@@ -18,6 +18,7 @@ from shinobi.results import StepResult
 from shinobi.wranglers import Findings, Wrangler
 
 if TYPE_CHECKING:
+    from shinobi.engine.strict import Supervision
     from shinobi.rerun.sandbox import Sandbox
 
 _LAST_LINES, _LAST_BYTES, _WIDTH = 12, 4096, 300
@@ -50,6 +51,9 @@ class Attempt:
         self.sandbox: Sandbox | None = None
         #: How its job ended.
         self.exit: Exit | None = None
+        #: For a step with strict datasets: what holds it to its contract, and what it may mount.
+        self.supervision: Supervision | None = None
+        self.dataset_plan: Any = None
         self._streams: dict[events.Stream, _Stream] = {}
         self._last = b""
         self._began = time.monotonic()
@@ -96,6 +100,9 @@ class Attempt:
         """Record how it went."""
         run, task, seconds = self.run, self.task, time.monotonic() - self._began
         self.over = True
+        if supervision := self.supervision:
+            self.supervision = None
+            supervision.end(status, problem)
         transaction, ended = self.transaction, self.exit
         made, changed = transaction.written() if transaction and status == "ok" else ((), ())
         job = (ended.returncode, ended.used, ended.job, ended.host) if ended else ()

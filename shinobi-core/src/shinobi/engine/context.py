@@ -1,12 +1,13 @@
 """`ExecContext`: what a step's function is given."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from shinobi.engine.attempt import Attempt
-from shinobi.exceptions import DefinitionError
+from shinobi.exceptions import DatasetLifecycleUnavailableError, DefinitionError
 from shinobi.remote.runner import Importer
 from shinobi.results import StepResult
 from shinobi.schema.recipe import Recipe
@@ -34,6 +35,37 @@ class ExecContext(Importer):
     def resolve_backend_name(self, override: str | None = None) -> str:
         """`override`, else the call's backend, the scope's, the recipe's or the configured one."""
         return override or self._attempt.call.backend_name(self._attempt.task)
+
+    def validate_contained_inputs(self, prepared: dict[str, Any] | None = None) -> None:
+        """Raise unless the strict datasets in `prepared`, or the inputs, are the step's own."""
+        task = self._attempt.task
+        if contracts := task.traits.contracts:
+            own = {(access.path, access.mode) for access in task.accesses}
+            for access in contracts.accesses(self.scope, task.inputs.values | (prepared or {})):
+                if (access.path, access.mode) not in own:
+                    raise DatasetLifecycleUnavailableError(
+                        f"{access.field} names {access.shown}, which this step hasn't claimed;"
+                        " give it as the step's input, or through ctx.run()"
+                    )
+
+    def workflow_dataset_resources(self) -> set[Path]:
+        """The tables of all the strict datasets that the run knows of, made or still to be made."""
+        tasks = {self._attempt.task, *self._attempt.call.session.plan.tasks()}
+        return {
+            path
+            for task in tasks
+            if task.traits.contracts
+            for path in task.traits.contracts.resources(task.scope, task.inputs.values)
+        }
+
+    def dataset_backend_plan(
+        self, backend_name: str, prepared: dict[str, Any] | None = None
+    ) -> Any | None:
+        """What that backend must mount for the step's strict datasets; None if it has none."""
+        self.validate_contained_inputs(prepared)
+        task = self._attempt.task
+        contracts, values = task.traits.contracts, task.inputs.values | (prepared or {})
+        return contracts.backend_plan(self.scope, values, backend_name) if contracts else None
 
     def run(self, *, backend: str | None = None, **overrides: Any) -> StepResult:
         """Run the step's cab or recipe, with `overrides` in place of some of its inputs."""

@@ -22,6 +22,7 @@ from shinobi.schema.templates import paths_in
 
 if TYPE_CHECKING:
     from shinobi.engine.context import Caller
+    from shinobi.engine.strict import Supervision
 
 
 async def perform(call: Call, task: Task, caller: "Caller") -> StepResult | None:
@@ -39,6 +40,7 @@ async def perform(call: Call, task: Task, caller: "Caller") -> StepResult | None
             verdict = transaction.judge()
             if isinstance(verdict, Hit):
                 transaction.reuse(verdict)
+                _supervise(attempt, transaction)
                 attempt.end("cached")
                 return reused_result(call, transaction, inputs, verdict)
             if transaction.role is Role.REUSE_ONLY:
@@ -62,9 +64,12 @@ async def _execute(
 ) -> StepResult:
     task, interrupts = attempt.task, attempt.run.interrupts
     try:
-        transaction.begin()
+        supervision = _supervise(attempt, transaction)
+        transaction.begin(supervision.admit if supervision else None)
         _refuse_missing_inputs(task)
         interrupts.check()
+        if supervision:
+            supervision.start()
         if task.traits.cab:
             result = await run_cab(attempt, transaction, task.traits.cab, inputs)
         elif transaction.tool:
@@ -78,6 +83,8 @@ async def _execute(
         interrupts.check()
         if result.success:
             _refuse_missing_outputs(task, result)
+            if supervision:
+                supervision.check(result.outputs)
             transaction.commit(result.outputs, fresh_sentinels(task, result, transaction.session))
     except BaseException:
         attempt.notes += transaction.roll_back()
@@ -90,6 +97,14 @@ async def _execute(
     transaction.products.commit()
     result.cache_key = task.key if transaction.session.option(task, "cache") else None
     return result
+
+
+def _supervise(attempt: Attempt, transaction: Transaction) -> "Supervision | None":
+    if contracts := attempt.task.traits.enforcer:
+        from shinobi.engine.strict import Supervision
+
+        attempt.supervision = Supervision(attempt, transaction, contracts)
+    return attempt.supervision
 
 
 def transaction_for(call: Call, task: Task) -> Transaction:

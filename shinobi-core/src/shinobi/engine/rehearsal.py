@@ -39,6 +39,10 @@ def rehearse(make_plan: Callable[[], Plan], call: Call) -> tuple[Plan, dict[str,
 def _play(plan: Plan, call: Call) -> dict[str, Forecast]:
     session, forecasts = call.session, {}
     session.open_chains()
+    if session.is_strict:
+        from shinobi.engine.strict import review
+
+        review(plan, call)
     progress = Progress(plan, session)
     while progress.ready:
         task = progress.ready.pop(0)
@@ -73,6 +77,10 @@ def _foresee(task: Task, call: Call, progress: Progress) -> Forecast:
         return Forecast("leave", reason)
     for chain in transaction.chains.values():
         _require(chain, call)
+    if task.traits.contracts:
+        from shinobi.engine.strict import foresee
+
+        foresee(task, call)
     task.key = transaction.key()
     footprint = transaction.footprint
     session.pending.update(footprint.products)

@@ -48,6 +48,10 @@ class Access(NamedTuple):
     certain: bool = True
     #: True if the tool finds the path by itself, and it is never to be moved out of the way.
     kept: bool = False
+    #: True for a dataset on which the task has a contract.
+    strict: bool = False
+    #: True if it only keeps others away: the path is saved as part of another, or is a reservation.
+    orders_only: bool = False
 
     def writes(self) -> bool:
         """Whether other users of the path must keep away."""

@@ -4,9 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from shinobi.datasets import dataset_declarations
 from shinobi.exceptions import (
-    DatasetLifecycleUnavailableError,
     DefinitionError,
     RecipeGraphError,
     ShinobiError,
@@ -203,12 +201,6 @@ class Plan:
 def _refuse_unrunnable(scope: Scope, ref: StepRef) -> None:
     if ref.func is None and not isinstance(scope, Cab):
         raise DefinitionError("a bare Scope has nothing to run; use a Cab, or decorate a function")
-    for model in (scope.inputs_model, scope.outputs_model):
-        for field in dataset_declarations(model):
-            raise DatasetLifecycleUnavailableError(
-                f"{field} is a strict dataset, and no installed plugin enforces its contract;"
-                " declare it as MS or Path to run without one"
-            )
 
 
 def _refuse_same_names(group: Group) -> None:

@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shinobi.flavours import flavour_of
+from shinobi.lifecycle import contracts_for
 from shinobi.plan.access import Access, Roles, member_accesses
 from shinobi.plan.nodes import Group, Node, Position
 from shinobi.schema.decorators import PyFunction
 from shinobi.schema.paths import declared_output
+from shinobi.schema.recipe import Recipe
 from shinobi.schema.scope import Cab
 from shinobi.schema.stepref import StepRef
-from shinobi.schema.templates import Unknown, render
+from shinobi.schema.templates import Unknown, placeholders, render
 from shinobi.wranglers import compile_rules, wrangled_outputs
 
 if TYPE_CHECKING:
@@ -34,6 +36,10 @@ class Traits:
         self.roles = Roles(scope, ref.func)
         #: Whether a function is in charge of the scope, and makes the calls itself.
         self.driven = ref.func is not None and not isinstance(ref.func, PyFunction)
+        #: What knows its strict datasets, if it has any.
+        self.contracts = None if isinstance(scope, Recipe) else contracts_for(scope)
+        #: The same, unless a function calls the cab: then each call is held to the contract.
+        self.enforcer = None if self.driven and isinstance(scope, Cab) else self.contracts
         outputs = scope.outputs_model.model_fields
         wrangled = wrangled_outputs(self.rules, scope)
         #: The outputs that only running can tell.
@@ -102,6 +108,10 @@ class Task(Node):
         has_members = self.families or scope.derived_reads
         members = member_accesses(scope, values, self.families) if has_members else ()
         accesses = self.traits.roles.accesses(values, self.declared, members)
+        if self.traits.contracts:
+            strict = self.traits.contracts.accesses(scope, values)
+            known = {(access.field, access.path) for access in strict}
+            accesses = strict + [a for a in accesses if (a.field, a.path) not in known]
         self.accesses = accesses + self.inner_accesses
 
     def written_columns(self, path: str) -> set[str] | None:
@@ -110,13 +120,15 @@ class Task(Node):
         declared = [
             a for a in self.scope.dataset_accesses if a.field in fields and a.mode != "read"
         ]
-        columns: set[str] = set()
+        columns, values = set[str](), self.inputs.values
         for access in declared:
             if access.allow_row_count_change or (access.table == "MAIN" and not access.columns):
                 return None
             if access.columns:
                 names = (*access.columns.write, *access.columns.create, *access.columns.remove)
-                columns.update(str(render(name, self.inputs.values)) for name in names)
+                if any(values.get(each) is None for name in names for each in placeholders(name)):
+                    return None
+                columns.update(str(render(name, values)) for name in names)
         return columns if declared else None
 
     def _derive(self, values: dict[str, Any]) -> None:
@@ -136,5 +148,9 @@ class Task(Node):
                 self.families[name] = candidates(spec, values)
                 self.outputs[name] = UnknownFamily(f"<{self.name}.{name}>", self.families[name])
         self.locate()
+        if traits.enforcer:
+            # The contract binds even a function to return the dataset that it declares.
+            bound = {access.field for access in self.accesses if access.strict}
+            self.outputs |= {n: v for n, v in self.declared.items() if n in bound and v is not None}
         if traits.cab and traits.flavour:
             self.argv = traits.flavour.argv(values)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-from shinobi.exceptions import RerunError
+from shinobi.exceptions import DatasetLifecycleUnavailableError, RerunError
 from shinobi.plan import Task
 from shinobi.store import eviction
 from shinobi.store.dataset import EDITED, FOUND, Dataset, History, Version
@@ -234,7 +234,7 @@ class Chain:
         else:
             self._start = dataset.head
 
-    def begin_write(self, step: str, columns: Collection[str] | None) -> None:
+    def begin_write(self, step: str, columns: Collection[str] | None, *, strict: bool) -> None:
         """Save the data, and record that `step` is about to change it."""
         dataset = self.dataset
         if not dataset.save(self._session.keep, columns):
@@ -243,6 +243,12 @@ class Chain:
                 "snapshots are off" if mode == "off" else f"no room for one in {dataset.directory}"
             )
             why = why if dataset.ledger.writable else "nothing can be written beside it"
+            if strict and mode != "off":
+                raise DatasetLifecycleUnavailableError(
+                    f"it could not be rolled back, for want of a snapshot of {dataset.shown}"
+                    f" ({why}). Make room, declare the columns that it writes, or set"
+                    " cache.snapshots.mode to off to run without one"
+                )
             self._session.run.warn(
                 f"step {step!r} runs with no snapshot of {dataset.shown} ({why}); if it fails, its"
                 " changes can't be undone"
@@ -261,6 +267,14 @@ class Chain:
         if dataset.ledger.writable and dataset.snapshots.size() > limit:
             needed = {*self._protected, *eviction.reasons_to_keep(dataset, self.recipe)}
             eviction.shrink(dataset, limit, needed | {h.base for h in dataset.histories().values()})
+
+    def spoil(self, step: str) -> str:
+        """The data has changed under a step that may only read it. Returns what to say."""
+        with self._lock:
+            dataset, why = self.dataset, f"it changed while step {step!r} was to only read it"
+            dataset.move(dataset.look(), f"(damaged by {step})", state={"damaged": why})
+            self.obstacle, self.spoilt = f"{dataset.shown} is damaged: {why}", True
+        return f"{dataset.shown} is marked as damaged, since no snapshot is made for a reader"
 
     def created(self, step: str, tree: Tree) -> None:
         """`step` has made the dataset anew."""

@@ -48,12 +48,13 @@ class Selection:
 
     def __init__(self, choices: Choices, plan: Plan) -> None:
         nodes = list(plan.nodes()) if choices.selects else []
-        self._only, self._force = _pattern(choices.only, nodes), _pattern(choices.force, nodes)
+        self._only = steps_named(choices.only, nodes)
+        self._force = steps_named(choices.force, nodes)
         self._first: Position | None = None
         self._last: Position | None = None
-        if pattern := _pattern(choices.from_step, nodes):
+        if pattern := steps_named(choices.from_step, nodes):
             self._first = next(node for node in nodes if pattern.fullmatch(node.name)).position
-        if pattern := _pattern(choices.until, nodes):
+        if pattern := steps_named(choices.until, nodes):
             last = [node for node in nodes if pattern.fullmatch(node.name)][-1]
             # The slices of a list that isn't known yet will all come before its scatter's end.
             while last.ghost and last.group:
@@ -81,7 +82,8 @@ def names_pattern(globs: Sequence[str]) -> re.Pattern[str]:
     return re.compile("|".join(rf"(?:{step_pattern(glob).pattern})(?:\..*)?" for glob in globs))
 
 
-def _pattern(globs: Globs, nodes: list[Node]) -> re.Pattern[str] | None:
+def steps_named(globs: Globs, nodes: list[Node]) -> re.Pattern[str] | None:
+    """`names_pattern`, refusing a glob that names none of `nodes`; None for no globs."""
     listed = [globs] if isinstance(globs, str) else list(globs or ())
     for glob in listed:
         pattern = names_pattern([glob])

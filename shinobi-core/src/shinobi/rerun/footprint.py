@@ -29,13 +29,13 @@ def footprint_of(task: Task, session: "Session") -> Footprint:
     datasets = found.datasets
     for access in task.accesses:
         path, mode = access.path, access.mode
-        if not path:
+        if not path or access.orders_only:
             continue
         if root := session.dataset_around(path):
             writes = mode in (Mode.CHANGE, Mode.CREATE) or (mode is Mode.USE and is_table(root))
             datasets[root] = datasets.get(root, False) or (writes and _may_write(root))
         elif _is_product(access, task, session):
-            if not task.traits.driven:
+            if not task.traits.driven or task.traits.enforcer:
                 found.products.append(path := _link_or_target(access, task, session))
                 if path in session.made:
                     datasets[path] = True

@@ -44,6 +44,8 @@ class Holdings:
         self.datasets: dict[str, Dataset] = {}
         #: What others had done to each dataset when it was opened.
         self.news: dict[str, str | None] = {}
+        #: When a claim was last taken.
+        self.claimed_at = time.time()
         self._ledgers: dict[str, set[str]] = {}
 
     @cached_property
@@ -99,6 +101,7 @@ class Holdings:
             for notice in undo_dead_run(claim.workspace, claim.run):
                 self._run.warn(notice)
         self.claims.recovered()
+        self.claimed_at = time.time()
         return None
 
     def open(self, path: str, writes: bool, known: Tree | None = None) -> "Dataset":
@@ -122,6 +125,7 @@ class Holdings:
                 )
         dataset.claimed_to_write = writes
         if notice := dataset.recover():
+            dataset.recovery = notice
             self._run.warn(notice)
         self.news[path] = None if dataset.recovered_on_paper else dataset.sync(known)
         self.datasets[path] = dataset

@@ -99,5 +99,4 @@ class Observer:
         """Note that `tree` is at `path`."""
         self.trees[self._session.relative(path)] = tree
         if chain := self._session.chains.get(path):
-            chain.dataset.tree = tree
-            chain.dataset.update(state={"tree": tree})
+            chain.dataset.remember(tree)

@@ -8,10 +8,11 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from shinobi.plan import Task
-from shinobi.plan.access import contains, is_table
+from shinobi.plan.access import contains, holds_table, is_table
 from shinobi.rerun.footprint import Footprint, canonical
 from shinobi.rerun.guards import Guards, kept_notice
 from shinobi.rerun.manifest import hash_of
+from shinobi.rerun.targets import targets_of
 from shinobi.schema.annotations import values_of
 from shinobi.schema.paths import filled_globs
 from shinobi.schema.templates import paths_in
@@ -50,6 +51,8 @@ class Products:
         self._as_left: dict[str, Tree] = {}
         #: What stays in the tool's way, as it was before.
         self._left_there: dict[str, Tree] = {}
+        #: What each of its reservations held.
+        self._reserved: dict[str, set[str]] = {}
         self._guards = Guards(session, observer)
         self._given = session.given
         self._began = 0
@@ -105,12 +108,19 @@ class Products:
             elif not self._holds_input(path):
                 self._left_there[path] = listing(path)
                 in_the_way.append(path)
+        for access in self._task.accesses:
+            if access.orders_only and access.writes() and not access.certain:
+                self._reserved[access.path] = set(durable.names_in(access.path))
+                self._new += [] if os.path.lexists(access.path) else [access.path]
         in_the_way += [path for path, kind in recorded.items() if kind == SEEN]
         self._guards.copy(path for path in dict.fromkeys(in_the_way) if path not in movable)
         if self._new or movable:
             self.set_aside(movable)
 
     def _may_move(self, path: str) -> bool:
+        if any(access.path == path for access in targets_of(self._task)):
+            # The step has been admitted, so it has leave to replace it.
+            return not self._holds_input(path)
         if not self._session.run.settings.execution.clear_stale_outputs or self._holds_input(path):
             return False
         if os.path.isdir(path) and not os.path.islink(path):
@@ -220,6 +230,9 @@ class Products:
         run = self._session.run
         neighbours = self._neighbours_matches()
         partial = [p for p in self._matches() if p not in self._left_there and p not in neighbours]
+        for place, before in self._reserved.items():
+            added = set(durable.names_in(place)) - before
+            partial += filter(holds_table, (f"{place}/{name}" for name in sorted(added)))
         new = [p for p in dict.fromkeys([*self._new, *partial]) if p not in self._moved]
         new = (
             [p for p in new if not (os.path.isdir(p) and self._is_shared(p))] if self._began else []

@@ -7,12 +7,13 @@ from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from shinobi.exceptions import ParameterError, RerunError
+from shinobi.exceptions import ParameterError, ShinobiError
 from shinobi.plan import Mode, Node, Plan, Task
 from shinobi.plan.access import holds_table, is_table
 from shinobi.rerun.choices import Choices, Selection
 from shinobi.rerun.footprint import footprint_of
 from shinobi.rerun.holdings import Holdings, Need
+from shinobi.rerun.targets import Overwrites, targets_of
 from shinobi.schema.paths import declared_output_dirs
 from shinobi.store.fingerprints import Tree
 from shinobi.store.records import Records
@@ -44,8 +45,15 @@ class Session:
         self.redo: dict[str, str] = {}
         self.approved: set[str] = set()
         self.adopted: set[str] = set()
+        self.overwrites = Overwrites.of(choices.overwrite_steps, plan)
+        if self.is_strict and not self.rewinds:
+            # One that is there is refused or replaced, whatever its history.
+            self.adopted.update(a.path for task in self._tasks for a in targets_of(task))
+        for path, users in self.overwrites.users.items():
+            self.adopted.add(path)
+            self.redo |= dict.fromkeys(users, f"{self.relative(path)} is overwritten")
         #: In a dry run, why the real one would stop.
-        self.refusals: list[RerunError] | None = [] if dry else None
+        self.refusals: list[ShinobiError] | None = [] if dry else None
         self.tools: dict[Any, str] = {}
         self._records: dict[str, Records] = {}
         self._warned: set[str] = set()
@@ -104,7 +112,7 @@ class Session:
             self._warned.add(text)
             self.run.warn(text)
 
-    def refuse(self, error: RerunError) -> None:
+    def refuse(self, error: ShinobiError) -> None:
         """Stop the run. A dry run only takes note."""
         if self.refusals is None:
             raise error
@@ -135,6 +143,9 @@ class Session:
                 add(path, Need(writes or (path not in needs and self._has_history(path)), True))
             for path in footprint.reads:
                 add(path, Need(False, False))
+            for access in task.accesses if task.traits.contracts else ():
+                if access.orders_only:
+                    add(access.path, Need(access.writes(), False, is_input=False))
             for path in footprint.products:
                 is_dataset = self.holdings.has_ledger(path) or path.lower().endswith(".ms")
                 add(path, Need(True, is_dataset, is_input=False))
@@ -151,8 +162,15 @@ class Session:
         ours = any(recipe.rpartition("@")[0] == self.target for recipe in sections["histories"])
         return ours or bool(sections["state"].get("intent"))
 
+    @cached_property
+    def is_strict(self) -> bool:
+        """Whether any step has a strict dataset."""
+        return any(task.traits.contracts for task in self._tasks)
+
     def needs_rehearsal(self) -> bool:
         """Whether the run might have to be refused part-way, which must be found out first."""
+        if self.is_strict:
+            return True
         if self.choices.selects or any(
             d.state.get("damaged") for d in self.holdings.datasets.values()
         ):

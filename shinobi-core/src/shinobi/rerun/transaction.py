@@ -127,10 +127,15 @@ class Transaction:
             self._store(record | {"step": self.task.name} if hit.is_new else {})
         self._conclude(record)
 
-    def begin(self) -> None:
-        """Give the step the data that it would have in a fresh run, and a way back."""
+    def begin(self, admit: Callable[[], None] | None = None) -> None:
+        """Give the step the data that it would have in a fresh run, and a way back.
+
+        `admit` may refuse that data, before anything is saved.
+        """
         for chain in self.chains.values():
             chain.provide()
+        if admit:
+            admit()
         self.task.key = self.key()
         self._record["before"] = {self.session.relative(p): v for p, v in self.inputs().items()}
         self._begin_writes()
@@ -139,7 +144,9 @@ class Transaction:
     def _begin_writes(self) -> None:
         for path, chain in self.chains.items():
             if self.footprint.datasets[path]:
-                chain.begin_write(self.task.name, self.task.written_columns(path))
+                task, is_new = self.task, path in self.footprint.products
+                strict = task.traits.enforcer is not None and not is_new
+                chain.begin_write(task.name, task.written_columns(path), strict=strict)
                 self._writing.append(chain)
 
     def _end_writes(self) -> None:
@@ -256,6 +263,10 @@ class Transaction:
             for each in (*child["tools"], *([tool] if tool else ())):
                 if each not in record["tools"]:
                     record["tools"].append(each)
+
+    def made(self) -> dict[str, str]:
+        """The version of each product, once the step has been committed."""
+        return {self.session.absolute(p): entry[0] for p, entry in self._record["products"].items()}
 
     def written(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The paths that the step made, and those that it changed."""

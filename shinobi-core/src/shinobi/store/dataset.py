@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from shinobi.config import Settings
@@ -78,6 +78,10 @@ class Dataset:
         self.claimed_to_write = writable
         #: True in a dry run that has only imagined a recovery, so that the disk disagrees.
         self.recovered_on_paper = False
+        #: What was done about a killed run's write, when it was opened.
+        self.recovery: str | None = None
+        #: The last look since `tree`, so that a step's changes are read only once.
+        self._seen: Tree | None = None
 
     @property
     def head(self) -> str:
@@ -97,6 +101,23 @@ class Dataset:
         """By recipe."""
         return {key: History(*row) for key, row in self.ledger.sections["histories"].items()}
 
+    def columns(self, version: str) -> tuple[list[str] | None, list[str]]:
+        """Those that `version` has, and those that its step changed, if a strict step has seen."""
+        present, changed = self.ledger.sections["columns"].get(version, (None, []))
+        return present, changed
+
+    def note_columns(
+        self, began: str, before: Sequence[str], present: Sequence[str], changed: Sequence[str]
+    ) -> None:
+        """A step has gone from the version `began`, with the columns `before`, to the head."""
+        if began != self.head:
+            sections = self.ledger.sections
+            notes: dict[str, Any] = dict.fromkeys(sections["columns"].keys() - sections["versions"])
+            notes[began] = [before, self.columns(began)[1]]
+            is_ours = self.versions()[self.head].recipe and not self.columns(self.head)[1]
+            notes[self.head] = [present, changed if is_ours else self.columns(self.head)[1]]
+            self.update(columns=notes)
+
     def can_reach(self, version: str) -> bool:
         """Whether `version` is on disk, or can be put there."""
         return version == self.head or self.snapshots.can_restore(version, self.tree)
@@ -112,8 +133,9 @@ class Dataset:
 
     def look(self, known: Tree | None = None) -> Tree:
         """What is on disk now."""
-        known = self.tree if known is None else known
-        return scan(self.path, known, settle=True, sample=self._settings.content_sample)
+        known = self._seen or self.tree if known is None else known
+        self._seen = scan(self.path, known, settle=True, sample=self._settings.content_sample)
+        return self._seen
 
     def sync(self, known: Tree | None = None) -> str | None:
         """Take note of what others have done. Returns FOUND for a new dataset, or EDITED."""
@@ -130,6 +152,11 @@ class Dataset:
         self.move(found, FOUND if is_new else EDITED, state=state, histories=forgotten)
         return FOUND if is_new else EDITED
 
+    def remember(self, tree: Tree) -> None:
+        """The same version is on disk, but its files have another status."""
+        self.update(state={"tree": tree})
+        self.tree, self._seen = tree, None
+
     def move(self, tree: Tree, step: str, **changes: dict[str, Any]) -> None:
         """Record, in one update with `changes`, that `tree` is on disk and no write is open."""
         head, versions = digest(tree), changes.setdefault("versions", {})
@@ -137,7 +164,7 @@ class Dataset:
             versions.setdefault(head, Version(step, "", time.time(), size_of(tree), {}))
         changes.setdefault("state", {}).update(head=head, tree=tree, intent=None)
         self.update(**changes)
-        self.tree = tree
+        self.tree, self._seen = tree, None
         self._heartbeat.stop()
 
     def save(self, keep: str, columns: Collection[str] | None = None, share: float = 0) -> bool:

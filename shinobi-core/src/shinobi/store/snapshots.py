@@ -76,6 +76,10 @@ class Snapshots:
         for name in _objects_of([snapshot]).difference(self._sizes):
             self._sizes[name] = os.stat(f"{self._objects}/{name}").st_size
 
+    def manifest_of(self, version: str) -> str | None:
+        """Its path, if `version` is saved."""
+        return f"{self._manifests}/{version}.json" if version in self.saved else None
+
     def size(self) -> int:
         """In bytes. A clone counts in full, though it shares most of its space."""
         return sum(self._sizes.values()) if self.saved else 0
