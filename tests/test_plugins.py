@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -45,24 +47,75 @@ def test_every_hook_has_an_example_in_the_manual():
     assert [name for name in hooks if f"def {name}(" not in MANUAL] == []
 
 
-def test_the_manuals_plugin_works(ninja, manuals_plugin):
-    ninja.recipe("""
-        t = sh("echo niceness $(nice); echo bad; echo bad", outputs={"bad": "int"},
-               wranglers={"bad": ["COUNT:bad"]})
-    """)
-    output = ninja("--backend", "polite", "run", "r.py:t")
-    assert f"niceness {min(os.nice(0) + 10, 19)}" in output
-    assert "bad = 2" in output
-    assert Path("times.tsv").read_text().startswith("tool\t")
-    assert "bad = 2" in ninja("--backend", "blocking", "run", "r.py:t")
-    assert ninja("hello") == "Hello\n"
-    assert "Say hello." in ninja("--help")
+def test_shinobi_backends(ninja, manuals_plugin):
+    ninja.recipe("t = sh('echo niceness $(nice)', outputs={'stdout': 'str'})")
+    assert f"niceness {min(os.nice(0) + 10, 19)}" in ninja("--backend", "polite", "run", "r.py:t")
+    assert f"niceness {os.nice(0)}" in ninja("--backend", "blocking", "run", "r.py:t")
     assert re.search(r"my_plugin \(my_plugin 1.0\)\n(  .*\n)*  backends: polite", ninja("plugins"))
 
 
-def test_the_manuals_loader_and_flavour_work(ninja, manuals_plugin):
+def test_shinobi_sites(manuals_plugin, tmp_path, monkeypatch):
+    for name, script in {"qselect": "cat $2", "qdel": 'echo "$@" > deleted; : > abc'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    Path("abc").write_text("1.pbs\n2.pbs\n")
+    address = {"site": "pbs", "token": "abc"}
+    code = f"from shinobi.backends.sites import site_at; site_at({address}).end_all()"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert Path("deleted").read_text() == "1.pbs 2.pbs\n"
+
+
+def test_shinobi_wranglers(ninja, manuals_plugin):
+    ninja.recipe(
+        "t = sh('echo bad; echo bad', {}, {'bad': 'int'}, wranglers={'bad': ['COUNT:bad']})"
+    )
+    assert "bad = 2" in ninja("run", "r.py:t")
+
+
+def test_shinobi_flavours(ninja, manuals_plugin):
+    ninja.recipe("""t = Cab(name="t", flavour="shell", command="echo $((n * 2))",
+                            inputs_model=model(n="int"), outputs_model=model())""")
+    assert "[t] 42" in ninja("run", "r.py:t", "--n", 21)
+
+
+def test_shinobi_loaders(ninja, manuals_plugin):
     Path("greet.sh").write_text("echo hello | tr a-z A-Z")
     assert "[greet] HELLO" in ninja("run", "greet.sh")
+
+
+def test_shinobi_dynamic_schemas(ninja, manuals_plugin, tmp_path):
+    (tmp_path / "site/my_tool.yml").write_text("cab: {inputs: {gain: int}}")
+    Path("c.yml").write_text("cabs: {c: {command: echo, dynamic_schema: my_tool.make_schema}}")
+    assert "[c] --gain 3" in ninja("run", "c.yml", "--gain", 3)
+
+
+def test_shinobi_commands(ninja, manuals_plugin):
+    assert ninja("hello") == "Hello\n"
+    assert "Say hello." in ninja("--help")
+
+
+def test_shinobi_settings(ninja, manuals_plugin, monkeypatch):
+    Path("c.yml").write_text("mail: {to: me}")
+    assert re.search(r"mail.to +me", ninja("--config", "c.yml", "config", "show"))
+    Path("c.yml").write_text("mail: {to: [me]}")
+    assert "c.yml:1: mail.to: input should be" in ninja.fails("--config", "c.yml", "version")
+    monkeypatch.setenv("SHINOBI_MAIL__TOO", "me")
+    assert "did you mean 'SHINOBI_MAIL__TO'" in ninja.fails("config", "show")
+
+
+def test_shinobi_event(ninja, manuals_plugin):
+    ninja.recipe("t = sh('true')")
+    ninja("run", "r.py:t")
+    assert Path("times.tsv").read_text().startswith("tool\t")
+
+
+def test_shinobi_dataset_lifecycle(ninja, manuals_plugin):
+    Path("x.cube").mkdir()
+    Path("x.cube.index").write_text("before")
+    ninja.recipe("t = changes('echo after > $1.index; exit 1')")
+    ninja.fails("run", "r.py:t", "--ms", "x.cube")
+    assert Path("x.cube.index").read_text() == "before"
 
 
 def test_a_broken_plugin_is_reported_and_the_rest_load(ninja, install, manuals_plugin):
