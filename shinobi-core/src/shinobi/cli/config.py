@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from shinobi.cli.group import GLOBAL_OPTIONS, SETTING_OF, settings_from
-from shinobi.cli.records import print_table
+from shinobi.cli.records import json_option, print_json, print_table
 from shinobi.config import ENV_PREFIX, default_file
 from shinobi.config.sections import plugin_sections
 from shinobi.exceptions import ConfigLoadError, unknown
@@ -32,7 +32,7 @@ def config() -> None:
 @click.argument("section", required=False)
 @click.option("--changed", is_flag=True, help="Leave out the defaults.")
 @click.option("--secrets", is_flag=True, help="Show the values of variables and tokens too.")
-@click.option("--json", "as_json", is_flag=True, help="For programs.")
+@json_option
 @click.pass_context
 def show(ctx: click.Context, /, section: str | None, **chosen: Any) -> None:
     """List each setting, or those of SECTION, with its value and where that came from."""
@@ -57,7 +57,7 @@ def show(ctx: click.Context, /, section: str | None, **chosen: Any) -> None:
             value = "(hidden)" if is_hidden and not options["secrets"] else value
             found[name] = {"value": to_jsonable_python(value, fallback=str), "from": origin}
     if options["as_json"]:
-        click.echo(json.dumps(found, indent=2))
+        print_json(found)
     else:
         table = ((name, _shown(row["value"]), row["from"]) for name, row in found.items())
         print_table([("SETTING", "VALUE", "FROM"), *table])
