@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from published import install
+
 RECIPE = """
     from typing import Literal
 
@@ -92,3 +94,9 @@ def test_steps_backends_and_a_recipe_that_is_broken(ninja):
     assert not Path("imported").exists()
     assert offered(ninja, "ninja run bad.py:") == []
     assert Path("imported").exists()
+
+
+def test_cabs_of_a_library_and_their_options(ninja, monkeypatch):
+    install(monkeypatch, "cult-cargo-0.2.1")
+    assert "wsclean" in offered(ninja, "ninja run wsc")
+    assert offered(ninja, "ninja run wsclean --auto-thr") == ["--auto-threshold"]

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from plugin_kit import install_plugin
 
+from engines import need
 from kit import make_table
 
 
@@ -85,6 +86,15 @@ def test_an_image_that_is_missing_is_not_fetched(ninja, engine, monkeypatch):
     assert re.search(rf"ok       backend {engine.name}: .*\d", output)
     assert f"{engine.name} has its image, {engine.image}" in output
     assert re.search(r"problem .*localhost/absent.*ninja pull.*needed by gone", output)
+
+
+def test_a_real_cluster(ninja):
+    need("SLURM_CONF", "slurm")
+    ninja.recipe("t = sh('true')")
+    assert re.search(
+        r"ok       backend slurm: .*\d", ninja("doctor", "--backend", "slurm", "r.py:t")
+    )
+    assert "needs an image" in ninja.fails("doctor", "--backend", "slurm+apptainer", "r.py:t")
 
 
 def test_reflinks_are_found(ninja, bare_path, reflink_workspace):

@@ -22,6 +22,7 @@ SHOW = """
         sizes: list[int] = [], mode: Literal[1, 2] = 1, colour: Colour | None = Colour.RED,
         either: int | str = "7", table: dict[str, Any] = {"x": [1, "2"]}, beam: Beam = Beam(),
         text: str = "two\\nlines # ünï", where: Path | None = None, empty: str = "",
+        on: Literal[True, "auto"] = True,
     ) -> None:
         '''Print the inputs.'''
         Path("inputs.json").write_text(json.dumps(locals(), default=str))
@@ -83,6 +84,7 @@ def test_the_declared_type_decides_however_the_file_was_saved(given, saved):
         "text": "two\nlines # ünï",
         "where": None,
         "empty": "",
+        "on": True,
     }
 
 

@@ -100,7 +100,7 @@ def _work(ctx: click.Context, target: str | None, arguments: Sequence[str]) -> I
         if target:
             loaded, inputs, options = parse_target(ctx, target, arguments, ctx.command.params)
             plan = outline(loaded, inputs, overrides_from(options))
-            yield Finding("ok", "target", f"{target} has {len(plan.tasks())} steps")
+            yield Finding("ok", "target", f"{target} is wired correctly")
     except ShinobiError as error:
         yield Finding("problem", "target", str(error))
     try:
@@ -191,9 +191,14 @@ def _tool(call: Call, task: Task, tool: Sequence[Any]) -> tuple[str, str]:
     except ShinobiError as error:
         # An earlier step may make a program that is named by its path.
         return "warning" if os.sep in program else "problem", str(error)
+    capabilities = backend.runtime.capabilities if isinstance(backend, PairedBackend) else ()
+    if "images" in capabilities and task.traits.cab and not image:
+        return (
+            "problem",
+            f"{name} needs an image; give the cab one, or set backend.images.overrides",
+        )
     if not (isinstance(backend, PairedBackend) and backend.launcher.local):
         return "note", f"it runs under {name}, and only a job there can tell if it starts"
-    capabilities = backend.runtime.capabilities
     if "images" in capabilities:
         return "ok", f"{name} has its image, {image}"
     return "ok", f"found by {name}" if capabilities else shutil.which(program) or "found"

@@ -122,7 +122,9 @@ def _typed(annotation: Any, value: Any) -> Any:
         return None
     if items and not single and not value.startswith("["):
         return [_typed(_union(items), value)]
-    if type(value) is Plain and value not in choices_of(single):
+    if type(value) is Plain and value not in (choices := choices_of(single)):
+        if isinstance(choice := choices.get(value.capitalize()), bool):
+            return choice
         if float in single and str not in single:
             value = re.sub(r"(?i)^([-+]?)\.(inf|nan)$", r"\1\2", value)
         # Where there is a choice of types, only what would be written back the same.
