@@ -153,7 +153,7 @@ def test_markup_stays_text(ninja, report):
     assert markup in page.title()
     for place in ("h1", "#problem", "#run dd", ".box .name", ".row .name", "aside h2", "aside dd"):
         assert markup in page.locator(place).first.text_content()
-    assert page.locator(".log").text_content().endswith(f"\n{markup}\n100%\n\ufffd")
+    assert page.locator(".log").text_content() == f"{markup}\n100%\n\ufffd"
     assert page.locator("img").count() == 0
 
 
@@ -185,17 +185,17 @@ def test_long_logs_lose_their_middles_to_keep_to_the_size(ninja, report):
     assert 240_000 < Path("report.html").stat().st_size <= 300_000
     panel = open_step(page, "b")
     text = panel.locator(".log").inner_text()
-    assert "\nfirst\n" in text
+    assert text.startswith("first\n")
     assert text.endswith("\nlast\n")
     assert "MiB left out" in panel.locator(".cut").inner_text()
     assert "ninja logs" in panel.inner_text()
-    assert open_step(page, "short").locator(".log").inner_text().count("\n") == 1001
+    assert open_step(page, "short").locator(".log").inner_text().count("\n") == 1000
 
 
 def test_a_run_from_before_journals_had_a_graph(report):
     shutil.copytree(Path(__file__).parent.parent / "data/first-journals", ".shinobi")
     page = report("b636b2f1")
-    assert open_step(page, "each[1]").locator(".log").inner_text().startswith("sh -c")
+    assert open_step(page, "each[1]").locator(".command").inner_text().startswith("sh -c")
 
 
 def test_the_command(ninja):

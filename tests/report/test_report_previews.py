@@ -78,6 +78,8 @@ def test_what_cannot_be_shown_says_why(ninja, report):
         1536,
     ]
     assert open_step(page, "small.png").locator("img").count() == 1
+    page.locator("#products img").last.click()
+    assert page.locator("aside .large b").inner_text() == "large.png"
 
     Path("astropy.py").write_text("raise ImportError")
     assert "install astropy" in ninja("report", "-o", "report.html", prefix=["env", "PYTHONPATH=."])

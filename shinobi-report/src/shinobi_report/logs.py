@@ -5,7 +5,8 @@ import zlib
 from base64 import b64encode
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from typing import BinaryIO, NamedTuple
 
 from shinobi.echo import without_escapes
 from shinobi.resources import format_size
@@ -17,7 +18,7 @@ _MARGIN = 256
 
 
 class Log(NamedTuple):
-    """`size` is that of the file, of which `cut` bytes are left out."""
+    """`size` is that of the output, of which `cut` bytes are left out."""
 
     packed: str
     size: int
@@ -31,10 +32,13 @@ def pack(text: str) -> str:
 
 def fit_logs(steps: Sequence[Step], room: int, hide: Callable[[str], str]) -> dict[str, Log]:
     """By step. Failures are served first, and what short logs leave goes to the long ones."""
-    sizes = {}
+    sizes, starts = {}, {}
     for step in steps:
-        with suppress(OSError):
-            sizes[step.name] = os.path.getsize(step.log or "")
+        with suppress(OSError), open(step.log or "", "rb") as file:
+            # It begins with the command line, which the page has already.
+            command = f"{step.command}\n".encode(errors="surrogateescape")
+            starts[step.name] = len(command) * (file.read(len(command)) == command)
+            sizes[step.name] = file.seek(0, os.SEEK_END) - starts[step.name]
     queue = sorted((step for step in steps if step.name in sizes), key=lambda s: sizes[s.name])
     troubled = [step for step in queue if step.status in TROUBLE]
     others = [step for step in queue if step.status not in TROUBLE]
@@ -45,31 +49,35 @@ def fit_logs(steps: Sequence[Step], room: int, hide: Callable[[str], str]) -> di
         kept = room * min(1 / 2, len(others) / len(queue)) if group and group is troubled else 0
         for done, step in enumerate(group):
             share = int((room - kept) / (len(group) - done))
-            with suppress(OSError):
-                log = _fit(step.log or "", sizes[step.name], share, int(share * ratio), hide)
+            with suppress(OSError), open(step.log or "", "rb") as file:
+                size = sizes[step.name]
+                read = partial(_excerpt, file, starts[step.name], size, hide)
+                log = _fit(read, size, share, min(int(share * ratio), _LONGEST))
                 logs[step.name], room = log, room - len(log.packed)
                 if log.cut and log.packed:
                     ratio = max(0.9 * (log.size - log.cut) / len(log.packed), 0.5)
     return logs
 
 
-def _fit(path: str, size: int, share: int, length: int, hide: Callable[[str], str]) -> Log:
-    length = min(length, _LONGEST)
+def _fit(read: Callable[[int], tuple[str, int]], size: int, share: int, length: int) -> Log:
+    """The longest excerpt, of up to `length` bytes, that packs into `share`."""
     while length > 0:
-        text, cut = _excerpt(path, size, length, hide)
+        text, cut = read(length)
         if len(packed := pack(text)) <= share:
             return Log(packed, size, cut)
         length = int(min(length, size) * 0.9 * share / len(packed))
     return Log("", size, size)
 
 
-def _excerpt(path: str, size: int, length: int, hide: Callable[[str], str]) -> tuple[str, int]:
-    with open(path, "rb") as file:
-        if size <= length:
-            return hide(_readable(file.read(size))), 0
-        head = file.read(length // 4)
-        file.seek(size - (length - len(head)))
-        tail = file.read(length - len(head))
+def _excerpt(
+    file: BinaryIO, start: int, size: int, hide: Callable[[str], str], length: int
+) -> tuple[str, int]:
+    file.seek(start)
+    if size <= length:
+        return hide(_readable(file.read(size))), 0
+    head = file.read(length // 4)
+    file.seek(start + size - (length - len(head)))
+    tail = file.read(length - len(head))
     # Half a secret can't be recognised, so each cut edge loses its line, or else a margin.
     first, last = hide(_readable(head)), hide(_readable(tail))
     first = first.rpartition("\n")[0] if "\n" in first else first[:-_MARGIN]

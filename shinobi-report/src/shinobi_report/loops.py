@@ -20,7 +20,7 @@ class Series(NamedTuple):
 
 def product_of(step: Step, value: Any) -> str | None:
     """The path among the step's products that an output names."""
-    if not isinstance(value, str) or not value or "\0" in value:
+    if not (isinstance(value, str) and (step.made or step.changed)) or "\0" in value:
         return None
     real = os.path.realpath(value)
     names = (value, os.path.relpath(real), real)
@@ -29,25 +29,25 @@ def product_of(step: Step, value: Any) -> str | None:
 
 def series_of(history: History, boxes: dict[str, Box]) -> list[Series]:
     """Those of numbers, and those of products, whose values are paths."""
-    found: dict[tuple[str, str], Series] = {}
-    latest: dict[tuple[str | None, str], tuple[int, Step, Any]] = {}
+    found: dict[tuple[str, str, bool], Series] = {}
+    latest: dict[tuple[str | None, str, bool], tuple[int, Step, Any]] = {}
     for step in history.steps():
         for name, value in step.outputs.items():
             is_number = type(value) in (int, float) and name != "returncode"
             if not is_number and (value := product_of(step, value)) is None:
                 continue
             if not step.loops:
-                latest[step.scope, name] = 0, step, value
+                latest[step.scope, name, is_number] = 0, step, value
                 continue
             (loop, number), box = step.loops[-1], boxes[step.name]
             line = loop + step.name.removeprefix(f"{loop}.{number}")
-            if (line, name) not in found:
+            if (key := (line, name, is_number)) not in found:
                 frame = [each for each in box.lineage() if each.kind == "loop"][-1]
-                start = latest.get((step.scope, name))
+                start = latest.get((step.scope, name, is_number))
                 # A tool that is used for many things says nothing of this loop, unless it fed it.
                 points = [start] if start and _feeds(boxes[start[1].name], frame) else []
-                found[line, name] = Series(frame, f"{box.label}.{name}", line, points)
-            found[line, name].points.append((number, step, value))
+                found[key] = Series(frame, f"{box.label}.{name}", line, points)
+            found[key].points.append((number, step, value))
     return list(found.values())
 
 

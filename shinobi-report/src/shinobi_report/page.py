@@ -57,7 +57,10 @@ def render(history: History, settings: Settings, max_size: int) -> tuple[bytes, 
     remarks = list(previews.remarks)
     if shortened := sum(log.cut > 0 for log in logs.values()):
         remarks.append(f"{shortened} of {len(logs)} logs are shortened; ninja logs has them whole")
-    rows = [(log := logs.get(step.name)) and [log.packed, format_size(log.size)] for step in steps]
+    rows = [
+        (log := logs.get(step.name)) and [log.packed, format_size(log.size), log.cut > 0]
+        for step in steps
+    ]
     if len(whole := page(rows)) > max_size:
         remarks.append("the record of the run is larger than --max-size by itself")
     return whole, remarks
@@ -124,7 +127,6 @@ def _model(
     failures = [step for step in steps if step.status in TROUBLE]
     first = min(failures, key=lambda s: (s.status != "failed", s.ended or 0), default=None)
     return {
-        "run": history.run.id,
         "steps": [describe(history, step, origins.get(step.name), previews) for step in steps],
         "failure": first and numbers[first.name],
         "graph": lay_out(root, numbers),

@@ -1,5 +1,6 @@
 """What the page says of each step."""
 
+import shlex
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -61,6 +62,7 @@ def describe(
         "peak": memory and format_size(memory),
         "reason": step.reason,
         "origin": origin and origin.run.id,
+        "whole": shlex.join(["ninja", "logs", (origin or history).run.id, step.name]),
         "problem": step.problem,
         "command": words.call(step.command),
         "parameters": rows_of(step.parameters),

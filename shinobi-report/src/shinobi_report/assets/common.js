@@ -28,7 +28,7 @@ const model = JSON.parse(await unpack(byId("model").textContent));
 const steps = model.steps;
 let logs;
 
-// The packed text and the size of a step's log; nothing if it has none.
+// A step's packed log, its size, and whether it is shortened; nothing if it has none.
 const logOf = (number) => (logs ??= JSON.parse(byId("logs").textContent))[number];
 
 const word = (status) => (status === "ok" ? "ran" : status);
@@ -65,7 +65,7 @@ function figure(number, path, heading) {
   const face = picture ? html("img", { src: picture, alt: path }) : muted(`No preview: ${why}`);
   return html(
     "figure",
-    {},
+    { "data-path": path },
     html("button", { class: picture ? "picture" : "picture absent", ...opens(number) }, face),
     html(
       "figcaption",

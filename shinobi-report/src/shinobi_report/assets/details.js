@@ -10,6 +10,8 @@ const pairs = (rows) =>
     {},
     rows.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]),
   );
+const icon = (sign, label, onclick) =>
+  html("button", { class: "icon", "aria-label": label, title: label, onclick }, sign);
 const part = (title, rows, make = pairs) => rows && [html("h3", {}, title), make(rows)];
 
 // The text, with each match of `query` marked. A line that begins with NUL stands for a gap.
@@ -31,7 +33,7 @@ function marked(text, query) {
 }
 
 async function logViewer(number) {
-  const [packed, size] = logOf(number);
+  const [packed, size, isCut] = logOf(number);
   const text = packed ? await unpack(packed) : `\0all of it left out\n`;
   const [view, tally] = [
     html("pre", { class: "log", tabindex: 0 }),
@@ -59,35 +61,21 @@ async function logViewer(number) {
   search.oninput = find;
   search.onkeydown = (event) => event.key === "Enter" && move(event.shiftKey ? -1 : 1);
   search.value = byId("find").value;
-  const arrow = (sign, by, name) =>
-    html("button", { class: "icon", "aria-label": name, onclick: () => move(by) }, sign);
-  const quoted = /^[\w.-]+$/.test(steps[number].name)
-    ? steps[number].name
-    : `'${steps[number].name.replaceAll("'", "'\\''")}'`;
-  const nodes = [
-    html(
-      "div",
-      { class: "bar" },
-      html("h3", {}, "Log"),
-      tally,
-      search,
-      arrow("↑", -1, "Previous match"),
-      arrow("↓", 1, "Next match"),
-    ),
-    view,
-    text.includes("\0") &&
-      html(
-        "p",
-        { class: "muted" },
-        "All of it: ",
-        html("code", {}, `ninja logs ${steps[number].origin ?? model.run} ${quoted}`),
-      ),
+  const { status, whole } = steps[number];
+  const arrows = [
+    icon("↑", "Previous match", () => move(-1)),
+    icon("↓", "Next match", () => move(1)),
   ];
-  // An error is most often at the end.
-  const show = () => (
-    find(),
-    total || ["ok", "cached"].includes(steps[number].status) || (view.scrollTop = view.scrollHeight)
-  );
+  const nodes = [
+    html("div", { class: "bar" }, html("h3", {}, "Log"), tally, search, arrows),
+    view,
+    isCut && html("p", { class: "muted" }, "All of it: ", html("code", {}, whole)),
+  ];
+  const show = () => {
+    find();
+    // An error is most often at the end.
+    if (!total && !["ok", "cached"].includes(status)) view.scrollTop = view.scrollHeight;
+  };
   return { nodes, show };
 }
 
@@ -101,7 +89,39 @@ function whyItRan({ status, reason, start, origin }) {
   return reason ? `Why it ran: ${reason}.` : "It ran because this run reuses nothing.";
 }
 
-async function openStep(number) {
+function heading(number) {
+  const { name, status } = steps[number];
+  const go = (sign, to, label) => {
+    const button = icon(sign, label, () => openStep(to));
+    button.disabled = to !== null && !steps[to];
+    return button;
+  };
+  const badge = html("span", { class: "badge", "data-status": status }, word(status));
+  const buttons = [
+    go("‹", number - 1, "Previous step"),
+    go("›", number + 1, "Next step"),
+    go("×", null, "Close"),
+  ];
+  return html("div", { class: "bar top" }, html("h2", {}, name, " ", badge), buttons);
+}
+
+// Each word is kept whole, since a browser would break a line after the dash of an option.
+function commandLine(command) {
+  const words = command.split(/(\s+)/).map((each, i) => (i % 2 ? each : html("span", {}, each)));
+  return html("pre", { class: "command" }, words);
+}
+
+function pictures(number) {
+  const onclick = ({ target }) => target.closest(".picture")?.parentNode.classList.toggle("large");
+  return html(
+    "div",
+    { class: "gallery", onclick },
+    steps[number].previews.map(({ path }) => figure(number, path)),
+  );
+}
+
+// With `path`, at that picture.
+async function openStep(number, path) {
   if (number === null && opened === null) return;
   const [panel, step] = [byId("details"), steps[number]];
   opened = number;
@@ -116,49 +136,26 @@ async function openStep(number) {
   panel.replaceChildren();
   history.replaceState(null, "", step ? `#${number + 1}` : "#");
   if (!step) return opener?.focus({ preventScroll: true });
-  const go = (sign, to, name) =>
-    html(
-      "button",
-      {
-        class: "icon",
-        "aria-label": name,
-        title: name,
-        disabled: to === null || steps[to] ? null : "",
-        onclick: () => openStep(to),
-      },
-      sign,
-    );
-  const badge = html("span", { class: "badge", "data-status": step.status }, word(step.status));
-  const pictures = (previews) =>
-    html(
-      "div",
-      { class: "gallery" },
-      previews.map(({ path }) => figure(number, path)),
-    );
+  const previews = part("Previews", step.previews, () => pictures(number));
   fill(panel, {}, [
-    html(
-      "div",
-      { class: "bar top" },
-      html("h2", {}, step.name, " ", badge),
-      go("‹", number - 1, "Previous step"),
-      go("›", number + 1, "Next step"),
-      go("×", null, "Close"),
-    ),
+    heading(number),
     html(
       "p",
       { class: "muted" },
-      [step.scope, step.took].filter(Boolean).map((each) => `${each} · `),
-      whyItRan(step),
+      [step.scope, step.took, whyItRan(step)].filter(Boolean).join(" · "),
     ),
     step.problem && html("pre", { class: "problem" }, step.problem),
-    part("Command line", step.command, (command) => html("pre", { class: "command" }, command)),
+    path && previews,
+    part("Command line", step.command, commandLine),
     log?.nodes,
     part("Parameters", step.parameters),
     part("Outputs", step.outputs),
     part("Resources", step.resources),
-    part("Previews", step.previews, pictures),
+    !path && previews,
     part("Paths", step.paths),
   ]);
+  for (const each of panel.querySelectorAll("figure"))
+    each.classList.toggle("large", each.dataset.path === path);
   log?.show();
   panel.scrollTop = 0;
   if (!panel.contains(document.activeElement)) panel.focus({ preventScroll: true });

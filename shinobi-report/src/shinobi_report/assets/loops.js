@@ -34,6 +34,9 @@ function plot(title, lines) {
     Math.max(Math.ceil(Math.log10(Math.max(-low, high) / (high - low))) + 2, 3),
     15,
   );
+  // Above its point, unless the line climbs through there.
+  const labelLevel = (value, next) =>
+    y(value) + (y(value) - y(next) > 30 && y(value) < y(low) - 18 ? 17 : -9);
   const line = ({ points: own }, index) =>
     svg(
       "g",
@@ -41,14 +44,17 @@ function plot(title, lines) {
       svg("polyline", {
         points: own.map(([round, , value]) => `${x(round)},${y(value)}`).join(" "),
       }),
-      own.map(([round, number, value]) => [
+      own.map(([round, number, value], i) => [
         svg(
           "circle",
           { cx: x(round), cy: y(value), r: 4, "data-step": number },
           svg("title", {}, `${steps[number].name}: ${value}`),
         ),
         points.length <= 6 &&
-          text({ x: x(round), y: y(value) - 9, class: "value" }, figures(value)),
+          text(
+            { x: x(round), y: labelLevel(value, own[i + 1]?.[2] ?? value), class: "value" },
+            figures(value),
+          ),
       ]),
     );
   const drawing = svg(

@@ -46,7 +46,7 @@ document.querySelector("main").addEventListener("click", ({ target }) => {
   const clicked = target.closest("[data-step]");
   if (!clicked) return;
   opener = clicked;
-  openStep(Number(clicked.dataset.step));
+  openStep(Number(clicked.dataset.step), clicked.parentNode.dataset?.path);
 });
 addEventListener(
   "keydown",

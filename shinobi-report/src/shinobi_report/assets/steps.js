@@ -113,7 +113,9 @@ function showSteps() {
       if (i) watcher.observe(holder);
       else reveal({ isIntersecting: true, target: holder });
     }
-    tally.textContent = search.value ? `${listed.length} found` : count(listed.length, "step");
+    tally.textContent = search.value
+      ? `${listed.length} found${logs.some((log) => log?.[2]) ? " in what is here of the logs" : ""}`
+      : count(listed.length, "step");
   };
   search.oninput = async () => {
     const typed = search.value;
