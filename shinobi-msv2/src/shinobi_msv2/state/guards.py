@@ -1,0 +1,93 @@
+"""Keeping the store's operations and runs off each other's datasets."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from shinobi.config import Settings
+from shinobi.engine.run import Run
+from shinobi.rerun.holdings import Holdings, Need
+from shinobi.store.dataset import Dataset
+from shinobi.store.fingerprints import VOLATILE, Tree, listing
+from shinobi_msv2.closure import DatasetClosure, resolve_dataset_closure
+from shinobi_msv2.state.records import StateError
+
+
+class Guard:
+    """The claims of one operation. Its `run` reports progress, and notices signals."""
+
+    def __init__(self) -> None:
+        self.run = Run(Settings.model_construct())
+        self.holdings = Holdings(self.run, "ninja state", dry=False)
+
+    def claim(self, paths: Iterable[Path], *, writes: bool) -> None:
+        """Raises StateError if a run holds one of these, or has left one unsound."""
+        names = [str(path) for path in paths]
+        if rival := self.holdings.take(dict.fromkeys(names, Need(writes, is_dataset=True))):
+            raise StateError("busy", f"{rival.describe()}; try again when that has ended")
+        for name in filter(self.holdings.has_ledger, names):
+            dataset = Dataset(name, self.run.settings, self.run.meter, writable=False)
+            if dataset.state.get("intent"):
+                raise StateError(
+                    "unfinished-write",
+                    f"a killed run left {dataset.shown} half-written; to roll that back, run in"
+                    f" {os.path.dirname(name)}: ninja workspace reconcile",
+                )
+            # Once it has been replaced, the mark no longer holds.
+            if not writes and dataset.state.get("damaged") and _is_still_damaged(dataset):
+                raise StateError(
+                    "damaged-source",
+                    f"{dataset.shown} is marked as damaged: {dataset.state['damaged']};"
+                    f" see: ninja history {dataset.shown}",
+                )
+
+    def drop_dead_claims(self, path: Path) -> None:
+        """Those in this workspace, and beside `path`. Taking any claim does that."""
+        self.holdings.take({f"{path.parent}/.": Need(writes=False, is_dataset=True)})
+
+    def claim_whole(self, root: Path, shown: str | Path) -> DatasetClosure:
+        """For reading: the Measurement Set at `root`, and all that it takes tables from."""
+        self.claim([root], writes=False)
+        closure = resolve_dataset_closure(root, storage_namespace="/", max_resources=100_000)
+        if not closure.valid:
+            raise StateError(
+                "invalid-source",
+                f"{shown} can't be exported: {closure.message}",
+                details={"status": closure.status.value},
+            )
+        outside = [each.path for each in closure.resources if each.external_to_root]
+        owners = {up for path in outside for up in (path, *path.parents) if _is_table(up)}
+        self.claim(sorted(up for up in owners if not _is_table(up.parent)), writes=False)
+        return closure
+
+
+def _is_table(path: Path) -> bool:
+    return os.path.exists(path / "table.dat")
+
+
+def _is_still_damaged(dataset: Dataset) -> bool:
+    dataset.sync()
+    return bool(dataset.state.get("damaged"))
+
+
+@contextmanager
+def guarded() -> Iterator[Guard]:
+    """For the length of an operation."""
+    guard = Guard()
+    try:
+        with guard.run.interrupts.listening():
+            yield guard
+    finally:
+        guard.holdings.release()
+
+
+def stamps_of(closure: DatasetClosure) -> Tree:
+    """The status of its files, which any write changes, even by a program that takes no claim."""
+    tops = [each.path for each in closure.resources if each.external_to_root]
+    return {
+        f"{top}{name}": entry
+        for top in (closure.root, *tops)
+        for name, entry in listing(str(top)).items()
+        if name.startswith("/") and entry.kind != VOLATILE
+    }
