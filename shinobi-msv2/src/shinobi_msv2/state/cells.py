@@ -5,11 +5,11 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from hashlib import sha256
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+from blake3 import blake3
 from casacore import tables
 
 Shape = tuple[int, ...]
@@ -68,15 +68,13 @@ class Column:
         self.is_array = not table.isscalarcol(name)
         self._fixed = tuple(map(int, self.description.get("shape", ())))
 
-    def shapes(self, table: Any, start: int, rows: int) -> Iterator[tuple[int, Shape | None]]:
-        """The lengths and shapes of the spans in those rows."""
+    def _shapes(self, table: Any) -> Iterator[tuple[int, Shape | None]]:
         if self._fixed or not self.is_array:
-            yield rows, self._fixed
+            yield table.nrows(), self._fixed
             return
         name = re.sub(r"^.|\W", r"\\\g<0>", self.name)
-        query = f"select isdefined({name}) as KNOWN from $1 limit {rows} offset {start}"
-        with tables.taql(query, tables=[table], globals={}, locals={}) as answer:
-            is_defined = answer.getcol("KNOWN")
+        query, start = f"calc isdefined({name}) from $1", 0
+        is_defined = tables.taql(query, tables=[table], globals={}, locals={})
         for same in np.split(is_defined, np.flatnonzero(np.diff(is_defined)) + 1):
             if same[0]:
                 for text, alike in groupby(table.getcolshapestring(self.name, start, len(same))):
@@ -85,10 +83,10 @@ class Column:
                 yield len(same), None
             start += len(same)
 
-    def read(self, table: Any, start: int, rows: int) -> list[Span]:
-        """Those rows."""
-        spans = []
-        for length, shape in self.shapes(table, start, rows) if rows else ():
+    def read(self, table: Any) -> list[Span]:
+        """All its rows."""
+        spans, start = [], 0
+        for length, shape in self._shapes(table) if table.nrows() else ():
             values = None if shape is None else self._values(table, start, length, shape)
             spans.append(Span(length, shape, values))
             start += length
@@ -156,7 +154,7 @@ class Digest:
     """The hash of a sequence of cells, which doesn't depend on how that is cut into spans."""
 
     def __init__(self) -> None:
-        self._values, self._shapes = sha256(), sha256()
+        self._values, self._shapes = blake3(), blake3()
         self._rows, self._shape = 0, ""
 
     def add(self, spans: Iterable[Span]) -> None:
@@ -180,7 +178,7 @@ class Digests(defaultdict[tuple[str, int], Digest]):
 
     def results(self) -> dict[str, str]:
         """For each column."""
-        hashers: dict[str, Any] = defaultdict(sha256)
+        hashers: dict[str, Any] = defaultdict(blake3)
         for (column, part), digest in sorted(self.items()):
             hashers[column].update(f"{part}:{digest.result()};".encode())
         return {column: hasher.hexdigest() for column, hasher in hashers.items()}

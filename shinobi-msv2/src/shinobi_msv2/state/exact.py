@@ -81,7 +81,7 @@ def _read_columns(
         return
     with main.selectrows(batch.rows) as rows:
         for name in names:
-            yield Piece(batch, name, columns[name].read(rows, 0, len(batch.rows)))
+            yield Piece(batch, name, columns[name].read(rows))
 
 
 class Capture:

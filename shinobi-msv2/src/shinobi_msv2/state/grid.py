@@ -90,7 +90,7 @@ def _groups(rows: Array, keys: Array) -> list[Array]:
 def _modes(main: Any) -> Array:
     """A number for each row's observing mode."""
     with open_table(main.getkeyword("STATE").removeprefix("Table: ")) as state:
-        modes = Column(state, "OBS_MODE").read(state, 0, state.nrows())
+        modes = Column(state, "OBS_MODE").read(state)
     ranks = _ranks(np.array(modes[0].values if modes else [], str))[1]
     states = main.getcol("STATE_ID")
     return np.append(ranks, -1)[np.where((states >= 0) & (states < len(ranks)), states, -1)]

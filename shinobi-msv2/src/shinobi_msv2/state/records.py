@@ -15,11 +15,11 @@ from shinobi_msv2.inspection import DatasetDescriptor, Record
 from shinobi_msv2.state.codecs import LosslessProfile
 from shinobi_msv2.state.policy import PrecisionPolicy
 
-Id = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
+Id = Annotated[str, Field(pattern=r"^blake3:[0-9a-f]{64}$")]
 Exact = Literal["exact-logical"]
 Operation = Literal["export", "materialize", "derive"]
 Phase = Literal["planned", "writing", "validating", "ready", "committed", "failed", "interrupted"]
-#: The size and XXH3-128 of each file, by its relative path.
+#: The size and BLAKE3 of each file, by its relative path.
 Inventory = dict[str, tuple[int, str]]
 _Model = TypeVar("_Model", bound=BaseModel)
 

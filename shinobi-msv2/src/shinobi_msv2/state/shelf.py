@@ -1,25 +1,25 @@
 """Directories that never change, each named by what it holds and by the hash of its manifest."""
 
 import os
-from hashlib import sha256
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from xxhash import xxh3_128
+from blake3 import blake3
 
 from shinobi.exceptions import shortlist
 from shinobi.store import durable
+from shinobi.store.blocks import Meter
 from shinobi.store.dataset import Meters
 from shinobi_msv2.state.records import Inventory, Manifest, StateError, damaged, stored
 
 MANIFEST, MSV4 = "manifest.json", "msv4.zarr"
-_PREFIX = "sha256:"
+_PREFIX = "blake3:"
 M = TypeVar("M", bound=Manifest)
 
 
 def id_of(data: bytes) -> str:
     """As every id is written."""
-    return _PREFIX + sha256(data).hexdigest()
+    return _PREFIX + blake3(data).hexdigest()
 
 
 def short(identity: str) -> str:
@@ -36,15 +36,18 @@ def files_in(folder: Path) -> list[str]:
 def inventory_of(folder: Path, meters: Meters) -> Inventory:
     """Reads every byte but the manifest's."""
     sizes = {name: os.path.getsize(folder / name) for name in files_in(folder) if name != MANIFEST}
-    meter, inventory = meters("checking files", sum(sizes.values())), {}
-    for name, size in sizes.items():
-        hasher = xxh3_128()
-        with open(folder / name, "rb", buffering=0) as file:
-            while block := file.read(1 << 18):
-                hasher.update(block)
-                meter(len(block))
-        inventory[name] = size, hasher.hexdigest()
-    return inventory
+    meter = meters("checking files", sum(sizes.values()))
+    return {name: (size, hash_of(folder / name, meter)) for name, size in sizes.items()}
+
+
+def hash_of(path: str | Path, meter: Meter) -> str:
+    """Of a file's content."""
+    hasher = blake3()
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(1 << 18):
+            hasher.update(block)
+            meter(len(block))
+    return hasher.hexdigest()
 
 
 class Entry(NamedTuple, Generic[M]):

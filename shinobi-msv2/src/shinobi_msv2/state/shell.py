@@ -7,7 +7,6 @@ import os
 import shutil
 import tarfile
 from collections.abc import Iterator
-from hashlib import file_digest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from shinobi.store.blocks import Meter
 from shinobi.store.fingerprints import DIRECTORY, OTHER, listing
 from shinobi_msv2.state.cells import Column, Digest, columns_of
 from shinobi_msv2.state.records import StateError
+from shinobi_msv2.state.shelf import hash_of
 
 _LINK = "Table: "
 _BLOCK_BYTES = 8 << 20
@@ -83,8 +83,7 @@ def _describe(table: Any, keywords: Any, member: str, outline: Outline, meter: M
     outline.tables[member] = table.name(), loose
     content["files"] = {}
     for name in (name for name in loose if os.path.basename(name) != "table.lock"):
-        with open(f"{table.name()}/{name}", "rb") as file:
-            content["files"][name] = file_digest(file, "sha256").hexdigest()
+        content["files"][name] = hash_of(f"{table.name()}/{name}", lambda _: meter(0))
     return content
 
 
@@ -93,7 +92,8 @@ def _digest(table: Any, column: Column, meter: Meter) -> str:
     while start < total:
         shape = column.first_shape(table, start) if column.is_array else ()
         rows = min(max(_BLOCK_BYTES // max(column.cell_bytes(shape), 1), 1), 1 << 16)
-        digest.add(column.read(table, start, rows := min(rows, total - start)))
+        with table.selectrows(range(start, min(start + rows, total))) as some:
+            digest.add(column.read(some))
         meter(0)
         start += rows
     return digest.result()
