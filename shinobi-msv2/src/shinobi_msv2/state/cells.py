@@ -77,11 +77,19 @@ class Column:
         is_defined = tables.taql(query, tables=[table], globals={}, locals={})
         for same in np.split(is_defined, np.flatnonzero(np.diff(is_defined)) + 1):
             if same[0]:
-                for text, alike in groupby(table.getcolshapestring(self.name, start, len(same))):
+                for text, alike in groupby(self._shape_texts(table, start, len(same))):
                     yield len(list(alike)), tuple(json.loads(text))
             else:
                 yield len(same), None
             start += len(same)
+
+    def _shape_texts(self, table: Any, start: int, rows: int) -> list[str]:
+        texts: list[str] = table.getcolshapestring(self.name, start, rows)
+        if len(texts) > 1 or self.dtype is None:
+            return texts * (rows // len(texts))
+        # casacore gives one shape for all of a multi-MS if its first part has a fixed shape.
+        cells = (table.getcell(self.name, row) for row in range(start, start + rows))
+        return [str(list(cell.shape)) for cell in cells]
 
     def read(self, table: Any) -> list[Span]:
         """All its rows."""
@@ -142,7 +150,7 @@ class Column:
         """That of one cell."""
         if not table.iscelldefined(self.name, row):
             return None
-        return tuple(json.loads(table.getcolshapestring(self.name, row, 1)[0]))
+        return tuple(json.loads(self._shape_texts(table, row, 1)[0]))
 
 
 def columns_of(table: Any) -> dict[str, Column]:

@@ -15,7 +15,7 @@ from shinobi_msv2.state.grid import IN_ORDER, Batch, parts_of, plain_batches
 from shinobi_msv2.state.pack import Piece, announcement, frame_of, frames_in, in_threads, pieces_in
 from shinobi_msv2.state.records import LogicalState, StateError
 from shinobi_msv2.state.shelf import MSV4, id_of
-from shinobi_msv2.state.shell import copy_shell, open_table, outline_of, pack, unpack
+from shinobi_msv2.state.shell import copy_shell, filling, open_table, outline_of, pack, unpack
 
 if TYPE_CHECKING:
     from shinobi_msv2.state.msv4 import Variable
@@ -181,7 +181,7 @@ def stored_content(folder: Path, state: LogicalState, scratch: Path, tally: Tall
 def rebuild(folder: Path, state: LogicalState, path: Path, tally: Tally) -> None:
     """Make the Measurement Set at `path`."""
     unpack(folder / SHELL, path)
-    with open_table(path, readonly=False) as main:
+    with filling(path) as main:
         columns = columns_of(main)
         main.addrows(state.rows)
         with pieces_in(folder / PACK, folder / MSV4, columns) as pieces:

@@ -1,6 +1,8 @@
 """Keeping the store's operations and runs off each other's datasets."""
 
 import os
+import subprocess
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +14,21 @@ from shinobi.store.dataset import Dataset
 from shinobi.store.fingerprints import VOLATILE, Tree, listing
 from shinobi_msv2.closure import DatasetClosure, resolve_dataset_closure
 from shinobi_msv2.state.records import StateError
+
+# Whoever holds casacore's write lock may have changes that aren't on disk. It is tried in another
+# process, since closing the file in this one would drop any lock that our caller has on it.
+_HELD = 75
+_TRY_LOCKS = f"""
+import fcntl, sys
+for path in sys.argv[1:]:
+    try:
+        with open(path) as file:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1)
+    except BlockingIOError:
+        sys.exit({_HELD})
+    except OSError:
+        pass
+"""
 
 
 class Guard:
@@ -59,6 +76,10 @@ class Guard:
         outside = [each.path for each in closure.resources if each.external_to_root]
         owners = {up for path in outside for up in (path, *path.parents) if _is_table(up)}
         self.claim(sorted(up for up in owners if not _is_table(up.parent)), writes=False)
+        locks = [each.path / "table.lock" for each in closure.resources]
+        if subprocess.run([sys.executable, "-ISc", _TRY_LOCKS, *locks]).returncode == _HELD:
+            problem = f"a program has {shown} open for writing; close it there, and try again"
+            raise StateError("busy", problem)
         return closure
 
 

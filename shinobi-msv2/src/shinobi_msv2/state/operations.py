@@ -121,7 +121,6 @@ class Operations:
         attempt.result.mkdir()
         try:
             with open_table(closure.resources[0].path) as main:
-                _refuse_if_locked(main, source)
                 tally = exact.Tally(main.nrows(), self._meters(f"exporting {source}", size), size)
                 capture = exact.Capture(main, attempt.result, attempt.record.stage, tally)
                 content = capture.run(profile, block_rows)
@@ -223,16 +222,6 @@ class Operations:
                 and manifest.files.get(name) != file
             ):
                 raise damaged(entry.folder / name, "it differs from the parent state's")
-
-
-def _refuse_if_locked(main: Any, source: str | Path) -> None:
-    """A program that holds the lock may have changes that are not yet on disk."""
-    try:
-        main.lock(write=False, nattempts=1)
-    except RuntimeError:
-        problem = f"another program has {source} open for writing; close it there, and try again"
-        raise StateError("busy", problem) from None
-    main.unlock()
 
 
 def _make_as_private(path: Path, model: Path) -> None:

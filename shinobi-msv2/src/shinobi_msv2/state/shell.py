@@ -3,10 +3,13 @@
 casacore copies that itself, since python-casacore would lose the types of keywords.
 """
 
+import ctypes
+import errno
 import os
 import shutil
 import tarfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +31,30 @@ _PLAIN_MANAGERS = ("StandardStMan", "IncrementalStMan", "StManAipsIO", "Tiled")
 def open_table(path: str | Path, *, readonly: bool = True) -> Any:
     """Without waiting for a lock."""
     return tables.table(str(path), readonly=readonly, lockoptions="autonoread", ack=False)
+
+
+@contextmanager
+def filling(path: Path) -> Iterator[Any]:
+    """A new table, open for writing. It is of no use after a failure."""
+    table = open_table(path, readonly=False)
+    try:
+        try:
+            yield table
+        finally:
+            table.flush()
+    except RuntimeError as error:
+        # Its destructor would try the failed write again, and abort the process: never run that.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(table))
+        is_full = shutil.disk_usage(path).free < _BLOCK_BYTES
+        for file in path.glob("table.f*"):
+            os.truncate(file, 0)
+        if is_full:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
+        raise RuntimeError(f"{error}; is a quota used up?") from None
+    except BaseException:
+        table.close()
+        raise
+    table.close()
 
 
 def _linked(value: Any) -> str | None:
@@ -120,6 +147,11 @@ def copy_shell(main: Any, outline: Outline, path: Path) -> list[str]:
         f"{', '.join(each['COLUMNS'])} will come back as plain values, without {each['TYPE']}"
         for each in special
     ]
+    # The parts of a multi-MS may have fixed shapes that differ, which no tiles can hold.
+    for each in managers.values():
+        is_tiled = each["TYPE"].startswith("Tiled")
+        if is_tiled and any(main.getcoldesc(name).get("ndim", 1) < 1 for name in each["COLUMNS"]):
+            special.append(each)
     for each in special:
         each.update(TYPE="StandardStMan", SPEC={})
     with main.query(limit=1) as first, first.query("false") as none:
