@@ -74,7 +74,9 @@ class Column:
             return
         name = re.sub(r"^.|\W", r"\\\g<0>", self.name)
         query, start = f"calc isdefined({name}) from $1", 0
-        is_defined = tables.taql(query, tables=[table], globals={}, locals={})
+        # Where it takes the shape for fixed, TaQL gives one answer for all rows.
+        answer = tables.taql(query, tables=[table], globals={}, locals={})
+        is_defined = np.broadcast_to(answer, table.nrows())
         for same in np.split(is_defined, np.flatnonzero(np.diff(is_defined)) + 1):
             if same[0]:
                 for text, alike in groupby(self._shape_texts(table, start, len(same))):
@@ -98,6 +100,8 @@ class Column:
             values = None if shape is None else self._values(table, start, length, shape)
             spans.append(Span(length, shape, values))
             start += length
+        if start != table.nrows():
+            raise RuntimeError(f"casacore gave {start} of {table.nrows()} cells of {self.name}")
         return spans
 
     def _values(self, table: Any, start: int, rows: int, shape: Shape) -> Any:
