@@ -123,6 +123,22 @@ def test_a_failed_run_opens_at_the_failure(ninja, report):
     assert page.locator(".tally").all_inner_texts() == ["130 ran", "1 failed", "69 not run"]
 
 
+def test_a_huge_graph_is_drawn_on_request_and_steps_can_be_sorted(ninja, report):
+    ninja.recipe("""
+        r, quick = recipe(), sh("true")
+        for n in range(600):
+            r.add_step(chr(0x4E00 + n), quick)
+        r.add_step("slow", sh("sleep 1"))
+    """)
+    ninja("run", "r.py:r", "--quiet", "--only", "slow", "--only", chr(0x4E00))
+    page = report()
+    assert page.locator(".box").count() == 0
+    page.get_by_text("Draw all 601 steps").click()
+    assert page.locator(".box").count() == 601
+    page.get_by_text("Took", exact=True).click()
+    assert page.locator(".row .name").first.inner_text() == "slow"
+
+
 def test_a_run_that_is_under_way_and_then_killed(ninja, report):
     ninja.recipe("""
         r = recipe().add_step("slow", sh("echo half way; touch begun; exec sleep 60"))
