@@ -14,6 +14,7 @@ import pytest
 from engines import use_engine
 from kit import wait_until
 from published import CULT_CARGO, install
+from shinobi import read_dataset_attempt
 
 EXAMPLE = Path(__file__).parent.parent / "examples/selfcal"
 RECIPE = f"{EXAMPLE}/recipe.py:selfcal"
@@ -59,6 +60,12 @@ def by_hand(tmp_path_factory):
     return directory
 
 
+def kept_contracts():
+    records = [read_dataset_attempt(path) for path in Path(".shinobi/dataset-attempts").iterdir()]
+    assert {record.outcome for record in records} == {"committed"}
+    return records
+
+
 def simulate():
     subprocess.run([sys.executable, EXAMPLE / "simulate.py", "obs.ms", "truth.json"], check=True)
 
@@ -72,6 +79,7 @@ def test_the_recipe_equals_the_script_pixel_for_pixel(ninja, workspace, by_hand)
     assert float(output.rpartition("peak_rms = ")[2].split()[0]) > 2900
     assert_same_reduction(workspace, by_hand, rounds=3)
     assert Path("before-after.png").read_bytes().startswith(b"\x89PNG")
+    assert len(kept_contracts()) == 8
 
 
 @real_tools
@@ -91,6 +99,39 @@ def test_in_containers_it_gives_the_same_pixels(
     (manifest,) = Path(".shinobi/runs").iterdir()
     steps = json.loads(manifest.read_text())["steps"]
     assert sum(step.get("containerized", False) and not step["skipped"] for step in steps) == 5
+    assert sum(record.backends == (name,) for record in kept_contracts()) == 5
+
+
+def with_a_manager_for_each_column(source, target):
+    from casacore.tables import table
+
+    with table(source, ack=False) as ms:
+        managers = {
+            f"*{n}": {"TYPE": "StandardStMan", "NAME": name, "COLUMNS": [name], "SPEC": {}}
+            for n, name in enumerate(ms.colnames(), 1)
+        }
+        ms.copy(target, deep=True, valuecopy=True, dminfo=managers).close()
+
+
+@real_tools
+def test_two_measurement_sets_are_reduced_side_by_side(ninja, by_hand):
+    import numpy as np
+    from astropy.io import fits
+
+    simulate()
+    # Here a write to any column that a tool doesn't declare would be caught.
+    with_a_manager_for_each_column("obs.ms", "apart.ms")
+    lists = {"ms": ["obs.ms", "apart.ms"], "truth": ["truth.json"] * 2, "stem": ["a/", "b/"]}
+    options = [f"--{name}={item}" for name, items in lists.items() for item in items]
+    one_round = ["--set", "*.assess.min_gain=100"]
+    ninja("run", f"{EXAMPLE}/survey.py:survey", *options, *one_round, "--quiet", "-j", 2)
+    for stem in lists["stem"]:
+        images = (fits.getdata(f"{each}round1-image.fits") for each in (stem, f"{by_hand}/"))
+        assert np.array_equal(*images)
+    solves = [record.events for record in kept_contracts() if record.scope == "quartical"]
+    (first_start, first_end), (start, end) = ((e[3].observed_at, e[4].observed_at) for e in solves)
+    assert max(first_start, start) < min(first_end, end)
+    assert "+CORRECTED_DATA, FLAG_ROW" in ninja("history", "apart.ms")
 
 
 def fresh_run(ninja, directory, *options):

@@ -1,28 +1,28 @@
-"""The four tools of the reduction, each with the parameters that it uses."""
+"""The four tools of the reduction, each with the parameters that it uses, and its contract."""
 
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
-from shinobi import Cab, Mutability, ParamMeta, ParamPattern, ParamSegment, Policies, build_model
+from shinobi import Cab, MSv2, ParamMeta, ParamPattern, ParamSegment, Policies, build_model
+from shinobi_msv2 import tools
 
 # One thread everywhere, so that every run gives the same pixels.
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 # For the container backends; make-image builds it. The two Python tools always run natively.
 IMAGE = "localhost/shinobi-selfcal:1"
-CHANGES_MS = {"ms": Mutability.MUTABLE}
 
 
 class SameMS(BaseModel):
-    ms: Path
+    ms: MSv2
 
 
 class FlagInputs(BaseModel):
     threads: int = 1
     column: str = "DATA"
     strategy: Path | None = None
-    ms: Path
+    ms: MSv2
 
 
 aoflagger = Cab(
@@ -33,7 +33,7 @@ aoflagger = Cab(
     env=ONE_THREAD,
     inputs_model=FlagInputs,
     outputs_model=SameMS,
-    input_mutability=CHANGES_MS,
+    dataset_accesses=tools.aoflagger(column="{column}"),
     policies=Policies(prefix="-"),
     field_meta={"threads": ParamMeta(nom_de_guerre="j"), "ms": ParamMeta(positional=True)},
 )
@@ -50,12 +50,12 @@ class ImageInputs(BaseModel):
     mgain: float = 0.8
     auto_threshold: float
     fits_mask: Path | None = None
-    ms: Path
+    ms: MSv2
 
 
 class ImageOutputs(BaseModel):
     image: Path
-    ms: Path
+    ms: MSv2
 
 
 wsclean = Cab(
@@ -66,7 +66,7 @@ wsclean = Cab(
     env=ONE_THREAD,
     inputs_model=ImageInputs,
     outputs_model=ImageOutputs,
-    input_mutability=CHANGES_MS,
+    dataset_accesses=tools.wsclean(data="{data_column}"),
     policies=Policies(prefix="-", replace={"_": "-"}, repeat="list"),
     field_meta={
         "threads": ParamMeta(nom_de_guerre="j"),
@@ -103,7 +103,7 @@ breizorro = Cab(
 
 # The field, QuartiCal's name for it, its dtype and its default.
 _SOLVE = [
-    ("ms", "input_ms.path", "MS", None),
+    ("ms", "input_ms.path", "MSv2", None),
     ("data_column", "input_ms.data_column", "str", "DATA"),
     ("model", "input_model.recipe", "str", "MODEL_DATA"),
     ("terms", "solver.terms", "List[str]", ["G"]),
@@ -134,9 +134,9 @@ quartical = Cab(
         allow_extra=True,
     ),
     outputs_model=build_model(
-        "SolveOutputs", {"ms": ("MS", True, None), "gains": ("Directory", True, None)}
+        "SolveOutputs", {"ms": ("MSv2", True, None), "gains": ("Directory", True, None)}
     ),
-    input_mutability=CHANGES_MS,
+    dataset_accesses=tools.quartical(data="{data_column}", model="{model}", outputs="{columns}"),
     input_patterns=[ParamPattern(segments=[ParamSegment(regex=r"\w+"), ParamSegment(attrs=_TERM)])],
     policies=Policies(prefix="", key_value=True, repeat="[]"),
     field_meta={

@@ -1,9 +1,11 @@
 """What a step declares that it does to a dataset."""
 
 import re
+from collections.abc import Mapping
 from enum import StrEnum
+from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ConfigDict, NonNegativeInt, field_validator, model_validator
 
@@ -78,6 +80,25 @@ class DatasetColumns(Declaration):
             if not re.fullmatch(r"(?:[^\s{}]|\{[A-Za-z_]\w*\})+", name):
                 raise ValueError(f"{name!r} is not a column name or a plain {{input}} template")
         return names
+
+    def inputs(self) -> list[str]:
+        """The inputs that its names hold."""
+        return re.findall(r"\{(\w+)\}", " ".join(name for _, names in self for name in names))
+
+    def filled(self, values: Mapping[str, Any]) -> Self | None:
+        """With those inputs' values; None if one has none. A list gives a name for each item."""
+        items = {name: values.get(name) for name in self.inputs()}
+        lists = {n: v if isinstance(v, list | tuple) else [v] for n, v in items.items()}
+        if not all(isinstance(v, str | int) and v != "" for each in lists.values() for v in each):
+            return None
+
+        def names_for(template: str) -> list[str]:
+            used = [name for name in lists if f"{{{name}}}" in template]
+            choices = product(*(lists[name] for name in used))
+            return [template.format_map(dict(zip(used, each, strict=True))) for each in choices]
+
+        update = {use: tuple(n for t in names for n in names_for(t)) for use, names in self}
+        return self.model_copy(update=update)
 
 
 class DatasetSelection(Declaration):

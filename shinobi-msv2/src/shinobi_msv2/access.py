@@ -10,13 +10,13 @@ from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
-from shinobi.dataset_access import DatasetAccess, DatasetColumns, DatasetMode, DatasetTable
+from shinobi.dataset_access import DatasetAccess, DatasetMode, DatasetTable
 from shinobi.datasets import DatasetType, dataset_declarations
 from shinobi.exceptions import DatasetAccessError, unknown
 from shinobi.schema.params import Mutability
 from shinobi.schema.paths import declared_output, mutated_path_fields, readonly_path_fields
 from shinobi.schema.scope import Scope
-from shinobi.schema.templates import Unknown, is_known, leaves, placeholders
+from shinobi.schema.templates import Unknown, leaves
 from shinobi_msv2.closure import ClosureStatus, Search
 from shinobi_msv2.inspection import MS_TYPE, Record
 
@@ -174,24 +174,13 @@ def _implied(scope: Scope, name: str) -> DatasetMode:
 
 def _filled(access: DatasetAccess, scope: Scope, values: Mapping[str, Any]) -> DatasetAccess:
     """With the inputs in its columns' names. If one of them has no value, all are unknown."""
-    lists: dict[str, tuple[str, ...]] = dict(access.columns or ())
-    inputs = {each for names in lists.values() for name in names for each in placeholders(name)}
-    for name in sorted(inputs):
+    if access.columns is None:
+        return access
+    for name in access.columns.inputs():
         if not scope.accepts(name):
             where = f"in the columns of {access.field}"
             raise DatasetAccessError(unknown("input", name, scope.input_names(), where))
-        if not isinstance(values.get(name), str | int | Unknown | None):
-            problem = f"{name} is part of a column's name, so it must be text"
-            raise DatasetAccessError(f"{problem}, not {values[name]!r:.80}")
-    if not inputs:
-        return access
-    columns = None
-    if all(values.get(name) not in (None, "") and is_known(values[name]) for name in inputs):
-        filled: dict[str, Any] = {
-            use: tuple(name.format_map(values) for name in names) for use, names in lists.items()
-        }
-        columns = DatasetColumns.model_construct(**filled)
-    return access.model_copy(update={"columns": columns})
+    return access.model_copy(update={"columns": access.columns.filled(values)})
 
 
 def _located(

@@ -61,6 +61,8 @@ class Table(NamedTuple):
     #: Only those whose files are the table's own.
     managers: list[Manager]
     version: str | None
+    #: A hash of the descriptions of its columns, and of all keywords with their values.
+    definition: str
 
 
 class _Probe:

@@ -55,6 +55,7 @@ class DatasetObservation(Record):
     files: tuple[DatasetFileObservation, ...]
     table_columns: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
     table_rows: dict[str, int] = {}  # noqa: RUF012
+    table_definitions: dict[str, str] = {}  # noqa: RUF012
     table_managers: dict[str, tuple[Manager, ...]] = {}  # noqa: RUF012
 
     def tables(self) -> dict[str, ClosureResource]:
@@ -104,6 +105,7 @@ def observe(root: Path, expected: DatasetType, contents: Mapping[str, str]) -> D
         files=tuple(files),
         table_columns={name: tuple(table.columns) for name, table in tables.items()},
         table_rows={name: table.rows for name, table in tables.items()},
+        table_definitions={name: t.definition for name, t in tables.items() if not t.parts},
         table_managers={name: tuple(table.managers) for name, table in tables.items()},
     )
 

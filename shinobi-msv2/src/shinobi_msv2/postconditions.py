@@ -117,6 +117,13 @@ class Change:
         """Whether that table differs at all."""
         return bool(self.files[name]) or len(set(self.rows(name))) > 1
 
+    def alters(self, name: str) -> bool:
+        """Likewise, but for the stale row count that any opening for writing mends in table.dat."""
+        was, now = (each.table_definitions.get(name) for each in (self.before, self.after))
+        if self.files[name] == ["table.dat"] and was and was == now:
+            return len(set(self.rows(name))) > 1
+        return self.touches(name)
+
     def managers(self, name: str) -> list[Manager]:
         """Those whose data differs, each with the columns that it had or has."""
         found: dict[int, Manager] = {}
@@ -189,7 +196,7 @@ class _Writer:
                 yield f"{name} went from {was} to {now} rows (see allow_row_count_change)"
             elif was == now:
                 yield from self._of_cells(name, own)
-        elif change.touches(name) and not self._only_links_changed(name):
+        elif change.alters(name) and not self._only_links_changed(name):
             yield f"its table {name} changed, which the step doesn't declare that it writes"
 
     def _only_links_changed(self, name: str) -> bool:
@@ -228,7 +235,7 @@ def changed_columns(accesses: Iterable[ResolvedDatasetAccess], change: Change) -
     declared, found = _writable(own), []
     for name in change.new:
         if table_of(name) != MAIN:
-            is_changed = name not in change.files or change.touches(name)
+            is_changed = name not in change.files or change.alters(name)
             found += [f"{table_of(name)}/"] * is_changed
         elif name in change.files:
             added, removed = change.columns(name)

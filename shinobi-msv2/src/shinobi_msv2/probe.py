@@ -1,5 +1,6 @@
 """The program that opens tables for `metadata`: a path on each line in, a JSON object out."""
 
+import hashlib
 import json
 import os
 import resource
@@ -20,6 +21,10 @@ def _limit_memory(path: str) -> None:
     resource.setrlimit(resource.RLIMIT_AS, (wanted if most < 0 else min(wanted, most), most))
 
 
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
 def describe(path: str) -> dict[str, Any]:
     """No cell is read, and no lock is waited for."""
     from casacore.tables import table
@@ -30,6 +35,7 @@ def describe(path: str) -> dict[str, Any]:
         keywords = opened.getkeywords()
         texts = {name: value for name, value in keywords.items() if isinstance(value, str)}
         version = keywords.get("MS_VERSION")
+        definition = json.dumps(opened.getdesc(), sort_keys=True, default=_plain)
         return {
             "rows": opened.nrows(),
             "columns": sorted(opened.colnames()),
@@ -40,6 +46,7 @@ def describe(path: str) -> dict[str, Any]:
                 (each["SEQNR"], each["TYPE"], list(each["COLUMNS"]))
                 for each in opened.getdminfo().values()
             ],
+            "definition": hashlib.sha256(definition.encode()).hexdigest()[:32],
             "version": None if version is None else str(version),
         }
 

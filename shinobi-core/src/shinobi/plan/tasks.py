@@ -15,7 +15,7 @@ from shinobi.schema.paths import declared_output
 from shinobi.schema.recipe import Recipe
 from shinobi.schema.scope import Cab
 from shinobi.schema.stepref import StepRef
-from shinobi.schema.templates import Unknown, placeholders, render
+from shinobi.schema.templates import Unknown
 from shinobi.wranglers import compile_rules, wrangled_outputs
 
 if TYPE_CHECKING:
@@ -120,15 +120,13 @@ class Task(Node):
         declared = [
             a for a in self.scope.dataset_accesses if a.field in fields and a.mode != "read"
         ]
-        columns, values = set[str](), self.inputs.values
+        columns: set[str] = set()
         for access in declared:
-            if access.allow_row_count_change or (access.table == "MAIN" and not access.columns):
+            named = access.columns and access.columns.filled(self.inputs.values)
+            if access.allow_row_count_change or (access.table == "MAIN" and not named):
                 return None
-            if access.columns:
-                names = (*access.columns.write, *access.columns.create, *access.columns.remove)
-                if any(values.get(each) is None for name in names for each in placeholders(name)):
-                    return None
-                columns.update(str(render(name, values)) for name in names)
+            if named:
+                columns.update(named.write, named.create, named.remove)
         return columns if declared else None
 
     def _derive(self, values: dict[str, Any]) -> None:
