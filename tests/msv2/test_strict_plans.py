@@ -378,3 +378,55 @@ def test_the_names_at_the_top_are_those_of_the_plugin():
         found = getattr(shinobi, name)
         assert getattr(importlib.import_module(found.__module__), name) is found
         assert found.__module__.startswith("shinobi_msv2.")
+
+
+def test_a_function_in_a_container_is_held_to_its_contract(engine, ninja):
+    ninja.recipe(f"""
+        flags = DatasetAccess(field="ms", mode="write", columns=DatasetColumns(write=["FLAG"]))
+        @pystep(image={engine.python_image!r}, dataset_accesses=[flags])
+        def scribble(ms: MSv2) -> None:
+            with open(ms / "FIELD/table.f0", "ab") as file:
+                file.write(b"x")
+    """)
+    before = bytes_of("obs.ms")
+    assert "it broke its contract" in ninja.fails("run", "r.py:scribble", "--ms", "obs.ms")
+    assert bytes_of("obs.ms") == before
+
+
+def test_a_cab_in_a_sandbox_creates_its_dataset_again_when_it_is_told_to():
+    cab = program("make_ms(ms, rows=int(os.getenv('ROWS')))", access("create"), sandbox=True)
+
+    @step(cab)
+    def driver(ctx):
+        return ctx.run()
+
+    for rows, more in (("3", {}), ("5", {"overwrite_steps": "driver"})):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("ROWS", rows)
+            assert shinobi.run(driver, {"ms": "sub/new.ms"}, cache=True, **more).success
+        with opened("sub/new.ms", readonly=True) as table:
+            assert table.nrows() == int(rows)
+
+
+def test_a_later_step_may_replace_what_an_earlier_one_created():
+    r = recipe().add_step("a", creating(), ms="new.ms")
+    r.add_step("cal", doing("bump(t)", CALIBRATES), ms="new.ms")
+    r.add_step("b", creating("bump(t); bump(t)"), ms="new.ms", after=["a", "cal"])
+    assert r(cache=True).success
+    assert r(cache=True, force="cal").success
+    assert value("new.ms") == 3
+
+
+@pytest.mark.parametrize("name", ["a b'[1].ms", "-n.ms", "data/../link.ms"])
+def test_an_odd_path_is_just_a_path(name):
+    os.mkdir("data")
+    os.symlink("obs.ms", name) if "link" in name else os.rename("obs.ms", name)
+    with pytest.raises(DatasetLifecycleViolationError, match="rolled back"):
+        doing("bump(t)", FLAGS)(ms=name)
+    assert value(name) == 1
+
+
+def test_a_name_that_casacore_cannot_take_is_refused():
+    os.rename("obs.ms", name := os.fsdecode(b"\xff.ms"))
+    with pytest.raises(DatasetAccessError, match="no usable MSv2"):
+        doing("")(ms=name, keep_going=True)

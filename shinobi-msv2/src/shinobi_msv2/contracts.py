@@ -85,21 +85,21 @@ def _of_dataset(root: Path, uses: Sequence[Use]) -> list[Access]:
                 Access(str(use.path), mode, use.address.field, use.shown, orders_only=True)
             )
     tables = [] if creators else _tables(root, uses[0].expected)
+    outside = {table for table in tables if not table.is_relative_to(root)}
     # The store follows links, so a table that one leads to is saved with the dataset.
-    links = {Path(os.path.realpath(link)) for table in tables for link in _links_in(table, root)}
-    for table in set(tables):
-        if not table.is_relative_to(root) and set(tables).isdisjoint(table.parents):
-            path, field = str(table), uses[0].address.field
-            is_linked = not links.isdisjoint((table, *table.parents))
-            found.append(Access(path, mode, field, path, strict=True, orders_only=is_linked))
+    links = {link for table in tables if outside for link in _links_in(table, root)}
+    for table in (table for table in outside if outside.isdisjoint(table.parents)):
+        path, is_linked = str(table), not links.isdisjoint((table, *table.parents))
+        field = uses[0].address.field
+        found.append(Access(path, mode, field, path, strict=True, orders_only=is_linked))
     return sorted(found, key=lambda access: (access.path != str(root), access.path))
 
 
-def _links_in(table: Path, root: Path) -> list[str]:
+def _links_in(table: Path, root: Path) -> list[Path]:
     if not table.is_relative_to(root) or not table.is_dir():
         return []
     with os.scandir(table) as entries:
-        return [entry.path for entry in entries if entry.is_symlink()]
+        return [Path(os.path.realpath(entry)) for entry in entries if entry.is_symlink()]
 
 
 def _tables(root: Path, expected: DatasetType) -> list[Path]:

@@ -12,8 +12,12 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from shinobi.exceptions import ShinobiError
+from shinobi.store import clock
 
 _PATIENCE_SECONDS = 300
+_REMEMBERED = 20_000
+# What follows these bytes of table.lock says how many rows there are. They list who waits for it.
+_LOCK_REQUESTS = 260
 
 
 class TableError(ShinobiError):
@@ -72,7 +76,11 @@ class _Probe:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
-    def start(self) -> "subprocess.Popen[bytes]":
+    def warm_up(self) -> None:
+        with self._lock:
+            self._start()
+
+    def _start(self) -> "subprocess.Popen[bytes]":
         if self._process is None:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "probe.py")],
@@ -110,7 +118,7 @@ class _Probe:
         return {"error": "casacore crashed on it"}
 
     def _exchange(self, path: str) -> bytes:
-        process = self.start()
+        process = self._start()
         assert process.stdin and process.stdout
         process.stdin.write(f"{json.dumps(path)}\n".encode())
         process.stdin.flush()
@@ -132,18 +140,52 @@ def _probe() -> _Probe:
 atexit.register(lambda: _probe().stop())
 
 
+def warm_up() -> None:
+    """Let casacore load while this process does other things."""
+    _probe().warm_up()
+
+
+_known: dict[str, tuple[object, Table]] = {}
+
+
+def _stamp(path: str) -> object:
+    """What changes when the table does; None if it was written too lately for times to tell."""
+    stamp: dict[str, object] = {}
+    try:
+        with os.scandir(path) as entries:
+            for entry in (entry for entry in entries if entry.is_file()):
+                if entry.name == "table.lock":
+                    with open(entry.path, "rb") as lock:
+                        stamp[entry.name] = lock.read()[_LOCK_REQUESTS:]
+                elif clock.unsettled((status := entry.stat()).st_ctime_ns):
+                    return None
+                else:
+                    stamp[entry.name] = status.st_ino, status.st_size, status.st_ctime_ns
+    except OSError:
+        return None
+    return stamp
+
+
 def read_table(path: str | os.PathLike[str]) -> Table:
     """Raises TableError, with the cause, if `path` is no table that can be opened."""
     real = os.path.realpath(path)
     if not os.path.isfile(f"{real}/table.dat"):
         raise TableError("it has no table.dat")
+    stamp, known = _stamp(real), _known.get(real)
+    if known and known[0] == stamp:
+        return known[1]
     answer = _probe().ask(real)
     if "unavailable" in answer:
         raise NoCasacoreError(f"{answer['unavailable']}; install python-casacore")
     if "error" in answer:
         raise TableError(answer["error"])
     answer["managers"] = [] if answer["parts"] else [Manager(*each) for each in answer["managers"]]
-    return Table(**answer)
+    table = Table(**answer)
+    if len(_known) > _REMEMBERED:
+        _known.clear()
+    if stamp and not table.parts:
+        _known[real] = stamp, table
+    return table
 
 
 class Tables(dict[str, Table | TableError]):
@@ -151,11 +193,11 @@ class Tables(dict[str, Table | TableError]):
 
     def read(self, path: str | os.PathLike[str]) -> Table:
         """As `read_table`."""
-        if (real := os.path.realpath(path)) not in self:
+        if (name := os.fspath(path)) not in self:
             try:
-                self[real] = read_table(real)
+                self[name] = read_table(name)
             except TableError as error:
-                self[real] = error
-        if isinstance(found := self[real], TableError):
+                self[name] = error
+        if isinstance(found := self[name], TableError):
             raise found
         return found

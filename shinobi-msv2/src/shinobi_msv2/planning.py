@@ -21,7 +21,7 @@ from shinobi_msv2.access import (
     resolve_scope_dataset_accesses,
     uses_of,
 )
-from shinobi_msv2.closure import MAIN
+from shinobi_msv2.closure import MAIN, ClosureStatus
 from shinobi_msv2.inspection import MS_TYPE
 from shinobi_msv2.observations import observe
 from shinobi_msv2.standard import MAIN_COLUMNS
@@ -135,6 +135,9 @@ class Forecast:
         if not os.path.lexists(root):
             return {}
         seen = observe(root, use.expected, {})
+        if seen.closure.status is ClosureStatus.CHANGED_DURING_RESOLUTION:
+            # A dry run holds no claim, so another run may be at work.
+            return {}
         if not seen.closure.valid:
             raise use.refusal(seen.closure.message)
         self.resources[root] = [resource.path for resource in seen.closure.resources]

@@ -278,7 +278,7 @@ def _write(record: attempts.DatasetLifecycleAttempt) -> None:
     """Whole or not at all. A run that can keep no record has said so already."""
     path = attempts.dataset_attempt_path(record.workspace, record.attempt_id)
     draft = path.with_suffix(".tmp")
-    with suppress(OSError):
+    with suppress(OSError, ValueError):
         path.parent.mkdir(exist_ok=True)
         draft.write_text(record.model_dump_json())
         draft.replace(path)

@@ -77,7 +77,7 @@ def _foresee(task: Task, call: Call, progress: Progress) -> Forecast:
         return Forecast("leave", reason)
     for chain in transaction.chains.values():
         _require(chain, call)
-    if task.traits.contracts:
+    if task.traits.enforcer:
         from shinobi.engine.strict import foresee
 
         foresee(task, call)

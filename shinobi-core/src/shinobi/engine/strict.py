@@ -91,9 +91,10 @@ class Supervision:
         """Its data has been saved."""
         transaction = self._transaction
         self._began = {path: chain.dataset.head for path, chain in transaction.chains.items()}
-        for access in self._attempt.task.accesses:
-            if access.strict and transaction.footprint.datasets.get(access.path) is False:
-                self._read[access.path] = transaction.chains[access.path].dataset.tree
+        strict = (access.path for access in self._attempt.task.accesses if access.strict)
+        for path in (transaction.session.dataset_around(path) or path for path in strict):
+            if transaction.footprint.datasets.get(path) is False:
+                self._read[path] = transaction.chains[path].dataset.tree
         self._watch.start(self._held(look=False))
 
     def check(self, outputs: BaseModel) -> None:

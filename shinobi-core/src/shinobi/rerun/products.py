@@ -108,7 +108,7 @@ class Products:
             elif not self._holds_input(path):
                 self._left_there[path] = listing(path)
                 in_the_way.append(path)
-        for access in self._task.accesses:
+        for access in self._task.accesses if self._task.traits.enforcer else ():
             if access.orders_only and access.writes() and not access.certain:
                 self._reserved[access.path] = set(durable.names_in(access.path))
                 self._new += [] if os.path.lexists(access.path) else [access.path]
@@ -118,7 +118,7 @@ class Products:
             self.set_aside(movable)
 
     def _may_move(self, path: str) -> bool:
-        if any(access.path == path for access in targets_of(self._task)):
+        if self._task.traits.enforcer and path in (a.path for a in targets_of(self._task)):
             # The step has been admitted, so it has leave to replace it.
             return not self._holds_input(path)
         if not self._session.run.settings.execution.clear_stale_outputs or self._holds_input(path):

@@ -19,6 +19,7 @@ from shinobi.rerun.observer import Observer
 from shinobi.rerun.products import Products
 from shinobi.rerun.reuse import Hit, Reuse, moves_of
 from shinobi.rerun.session import Session
+from shinobi.rerun.targets import targets_of
 from shinobi.rerun.upstream import upstream_keys
 from shinobi.schema.annotations import path_fields, values_of
 from shinobi.schema.params import Mutability
@@ -106,6 +107,8 @@ class Transaction:
             return "its cache is off"
         if task.name in session.redo:
             return session.redo[task.name]
+        if session.overwrites.allow(task) and targets_of(task):
+            return "its dataset is overwritten"
         for name, mutability in task.scope.input_mutability.items():
             if mutability is Mutability.MUTABLE and name not in path_fields(
                 task.scope.inputs_model
