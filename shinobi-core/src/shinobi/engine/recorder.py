@@ -81,6 +81,9 @@ class Recorder:
         record = {"type": "step-start", "step": task.name, "time": time.time(), "command": command}
         if reason:
             record["reason"] = reason
+        if task.resources:
+            # A second try may ask for more than the plan did.
+            record["declared"] = _values(vars(task.resources))
         if self.job or self.host:
             record.update(job=self.job, host=self.host)
         self._write(_with_definition(record, task, transaction))
@@ -148,7 +151,7 @@ def _graph(plan: Plan, nodes: Iterable[Node], hidden: Node | None) -> list[list[
         if group and group.ref.scatter:
             more["slice"] = node.index
         if node.resources:
-            more["declared"] = {k: v for k, v in vars(node.resources).items() if v is not None}
+            more["declared"] = _values(vars(node.resources))
         if isinstance(node, Task) and node.accesses:
             if blockers := {other.name for other in plan.hazards.blockers(node)}.difference(needs):
                 more["waits_for"] = sorted(blockers)

@@ -70,7 +70,9 @@ class RunRecord(NamedTuple):
             first: Record = next(records_in([file.readline()]), {})
             started = first.get("time") or os.fstat(file.fileno()).st_mtime
             file.seek(max(file.seek(0, os.SEEK_END) - 4096, 0))
-            last: Record = next(records_in(reversed(file.readlines())), {})
+            # Whoever cleans up after a step that was cut off writes after the end.
+            ends = (line for line in reversed(file.readlines()) if b'"type":"run-end"' in line)
+            last: Record = next(records_in(ends), {})
         if last.get("type") == "run-end":
             return cls(run, first.get("target", ""), started, last["status"], last["seconds"])
         alive = first and not Owner(*first["owner"]).is_dead()

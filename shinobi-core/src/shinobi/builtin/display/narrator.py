@@ -25,7 +25,8 @@ class Narrator:
     def __init__(self, start: events.RunStarted) -> None:
         self.target, self.narrate = start.target, start.narrate
         self.stream = start.settings.log.stream
-        self.finished: list[events.StepFinished] = []
+        #: A step that is tried again counts once.
+        self.finished: dict[str, events.StepFinished] = {}
 
     def take(self, event: events.Event) -> None:
         """Show what there is to show of it."""
@@ -37,7 +38,7 @@ class Narrator:
                 self._started(event)
         elif type(event) is events.StepFinished:
             if self.narrate:
-                self.finished.append(event)
+                self.finished[event.step] = event
                 self._finished(event)
         elif type(event) is events.Notice:
             if event.warning or self.narrate:
@@ -47,7 +48,7 @@ class Narrator:
 
     def is_part_way(self, end: events.RunFinished) -> bool:
         """Whether a step stopped the run, and it has others."""
-        is_stopped = any(step.status == "failed" for step in self.finished)
+        is_stopped = any(step.status == "failed" for step in self.finished.values())
         is_stopped = (is_stopped and end.status == "failed") or end.status == "interrupted"
         return is_stopped and len(self.finished) + len(end.not_run) > 1
 
@@ -80,17 +81,21 @@ class Narrator:
             say("\n".join("".join(text for text, _ in line) for line in self._summary(end)))
 
     def _summary(self, end: events.RunFinished, width: int = sys.maxsize) -> list[Line]:
-        counts = Counter(step.status for step in self.finished)
+        counts = Counter(step.status for step in self.finished.values())
         ran = counts.pop("ok", 0)
         tally = [f"{ran} step{'s' * (ran != 1)} ran", *(f"{n} {s}" for s, n in counts.items())]
         verdict = "finished in" if end.status == "ok" else f"{end.status} after"
         headline = f"{self.target} {verdict} {format_duration(end.seconds)}"
-        lines: list[Line] = [
-            [(headline, f"bold {words.LOOKS[end.status][1]}"), (f": {', '.join(tally)}", "")]
-        ]
-        slowest = sorted(self.finished, key=lambda step: -step.seconds)[:3]
-        made = dict.fromkeys(path for step in self.finished for path in step.made)
-        changed = {p: None for step in self.finished for p in step.changed if p not in made}
+        head, counted = (headline, f"bold {words.LOOKS[end.status][1]}"), ", ".join(tally)
+        fits = len(headline + counted) + 2 < width
+        lines: list[Line] = (
+            [[head, (f": {counted}", "")]] if fits else [[head], [(f"  {counted}", "")]]
+        )
+        slowest = sorted(self.finished.values(), key=lambda step: -step.seconds)[:3]
+        made = dict.fromkeys(path for step in self.finished.values() for path in step.made)
+        changed = {
+            p: None for step in self.finished.values() for p in step.changed if p not in made
+        }
         details = {
             "slowest": [
                 f"{step.step} ({format_duration(step.seconds)})"

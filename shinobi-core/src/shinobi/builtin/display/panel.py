@@ -94,7 +94,7 @@ class Panel:
             figures += [_DOT, (f"about {_clock(left, roughly=True)} left", "cyan")]
         # The bar keeps its length while the figures change theirs.
         spare = self._screen.width - self._screen.length(run.target) - 2 * len(str(len(steps)))
-        width = max(min(spare - 38, 40), 0)
+        width = min(spare - 38, 40) if spare >= 46 else 0
         full = round(width * over / len(steps))
         colour = "red" if any(step.status in TROUBLE for step in steps) else "green"
         bar = [(" " * bool(width) + "━" * full, colour), ("─" * (width - full), "dim")]
