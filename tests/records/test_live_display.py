@@ -59,6 +59,17 @@ def test_cached_steps_are_shown_and_the_others_say_why_they_run(ninja):
         assert re.match(r"↺ a +cached\n✓ b .* n: 1 -> 2\n", terminal.finish())
 
 
+def test_a_finished_step_has_what_it_used_beside_what_it_declared(ninja):
+    ninja.recipe("""
+        r = recipe().add_step("a", sh("sleep 0.3"), resources=Resources(cpus=1, memory="200MiB"))
+        r.add_step("b", sh("true"))
+    """)
+    with Terminal("run", "r.py:r", columns=80) as terminal:
+        assert re.match(
+            r"✓ a +[\d.]+ s +0.0 of 1 cores +[\d.]+.iB of 200.0MiB\n", terminal.finish()
+        )
+
+
 def test_the_time_left_comes_from_an_earlier_run(ninja):
     ninja.recipe(f"""
         r = recipe().add_step("wait", sh('{HOLD}', {{"gate": "str"}}), gate="go")
@@ -97,7 +108,7 @@ def test_what_functions_and_a_lone_tool_print_stays_on_the_screen(ninja):
         def talk() -> None:
             print("from Python")
             time.sleep(0.5)
-            os.write(1, b"from C\\n")
+            os.write(1, b"from C\\n1\\n2\\n3\\n")
             child = multiprocessing.get_context("fork").Process(target=print, args=["from a child"])
             child.start(), child.join()
             print(input("name? "))
@@ -106,10 +117,10 @@ def test_what_functions_and_a_lone_tool_print_stays_on_the_screen(ninja):
         t = sh("seq 100; sleep 0.4; echo end")
     """)
     with Terminal("run", "r.py:r") as terminal:
-        terminal.wait_for("name?")
+        assert re.search(r"name\? {40,}\S talk \d+ s · 0/2$", terminal.wait_for("name?  "))
         terminal.type("Ada\n")
         screen = terminal.finish()
-    for text in ("[talk] from Python\n", "from C", "from a child", "name? Ada\n"):
+    for text in ("  talk │ from Python\n", "from C", "\n1\n2\n3\n", "from a child", "name? Ada"):
         assert text in screen
     with Terminal("run", "r.py:t") as terminal:
         expected = [f"[tool] {n}" for n in (*range(1, 101), "end")]

@@ -43,10 +43,10 @@ def without_escapes(text: str) -> str:
     return re.sub(f"{_SEQUENCES}|{_CONTROLS}", "", text)
 
 
-def echo(label: str, stream: Stream, text: str) -> None:
-    """Show `text` at once, even if it is part of a line."""
+def echo(label: str, stream: Stream, text: str, prefix: str = "") -> None:
+    """Show `text` at once, even if it is part of a line. `prefix` replaces the plain label."""
     global _unfinished
-    file, prefix = getattr(sys, stream), f"[{visible(label)}] "
+    file, prefix = getattr(sys, stream), prefix or f"[{visible(label)}] "
     if not (text := without_escapes(text)):
         return
     if "\r" in text:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from shinobi import echo
 from shinobi.builtin.display.panel import Panel
 from shinobi.builtin.display.screen import Line, Screen
-from shinobi.store.history import TROUBLE, History
+from shinobi.store.history import TROUBLE, History, Step
 from shinobi.store.journal import Record
 from shinobi.store.runs import RunRecord
 
@@ -41,6 +41,15 @@ class Footer:
             screen.file.write(text)
             screen.file.flush()
 
+    def draw_aside(self, line: Line, above: str) -> None:
+        """Likewise, but at the far right of the cursor's own line, where least is in the way."""
+        self.draw([], above)
+        if self._is_in_front():
+            screen, self._is_drawn = self._screen, True
+            column = max(screen.width - sum(screen.length(text) for text, _ in line), 1)
+            screen.file.write(f"\x1b7\x1b[{column}G{screen.render(line, cut=True)}\x1b8")
+            screen.file.flush()
+
     def _is_in_front(self) -> bool:
         try:
             return os.tcgetpgrp(self._screen.file.fileno()) == os.getpgrp()
@@ -64,9 +73,13 @@ class Live:
 
     def is_of_one_step(self) -> bool:
         """Whether the target is a single step."""
+        self.clear()
+        return len(self._history.nodes) == 1
+
+    def clear(self) -> None:
+        """Take the panel away until the next frame."""
         with echo.lock:
             self._make_way()
-            return len(self._history.children[None]) == len(self._history.nodes) == 1
 
     def note_output(self, step: str, text: str) -> None:
         """Keep the end of it, for the panel."""
@@ -97,6 +110,26 @@ class Live:
             echo.end_line()
         return "".join(lines)
 
+    def _draw(self) -> None:
+        self._screen.measure()
+        above = self._catch_up()
+        if echo.is_mid_line():
+            self._footer.draw([], above)
+        elif step := self._function_at_work():
+            # Its libraries and subprocesses write straight to the terminal, over any panel.
+            self._footer.draw_aside(self._panel.brief(step), above)
+        else:
+            self._footer.draw(self._panel.lines(), above)
+
+    def _function_at_work(self) -> Step | None:
+        """One in this process, that isn't just waiting for a call."""
+        history = self._history
+        for step in history.nodes.values():
+            if step.status == "running" and step.tool is None:
+                if not any(each.status == "running" for each in history.walk(step.name)):
+                    return step
+        return None
+
     def _keep_drawing(self) -> None:
         pause = 2 * _FRAME_SECONDS
         # The terminal may go away.
@@ -104,8 +137,6 @@ class Live:
             while not self._over.wait(pause):
                 began = time.thread_time()
                 with echo.lock:
-                    self._screen.measure()
-                    above = self._catch_up()
-                    self._footer.draw([] if echo.is_mid_line() else self._panel.lines(), above)
+                    self._draw()
                 # However large the plan, drawing takes a small share of one core.
                 pause = min(max(_FRAME_SECONDS, 30 * (time.thread_time() - began)), 1)

@@ -124,23 +124,25 @@ class LiveNarrator(Narrator):
         super().__init__(start)
         self._screen = Screen(sys.stderr)
         self._live = Live(start.run, start.target, self._screen)
-        self._scrolling: set[str] = set()
+        #: The steps whose output scrolls, with what begins each line of it.
+        self._scrolling: dict[str, str] = {}
         self._is_first = True
         if start.subscribe:
             start.subscribe(self._live.records.append)
 
     def _output(self, event: events.StepOutput) -> None:
         if event.step in self._scrolling:
-            super()._output(event)
+            echo(event.step, event.stream, event.text, self._scrolling[event.step])
         else:
             self._live.note_output(event.step, event.text)
 
     def _started(self, event: events.StepStarted) -> None:
         if self._is_first and self._live.is_of_one_step():
             super()._started(event)
-            self._scrolling.add(event.step)
+            self._scrolling[event.step] = ""
         elif event.command.startswith("# "):
-            self._scrolling.add(event.step)
+            self._live.clear()
+            self._scrolling[event.step] = self._screen.render([(f"  {event.step} │", "dim")]) + " "
         self._is_first = False
 
     def _finished(self, event: events.StepFinished) -> None:

@@ -22,13 +22,14 @@ class Panel:
     def __init__(self, history: History, screen: Screen, output: Callable[[Step], str]) -> None:
         self.history, self._screen, self._output = history, screen, output
         self._forecast: Forecast | None = None
-        self._widest = (0, 0)
+        self._measured, self._widest, self._any_declared = 0, 0, False
 
     def _name(self, step: Step, style: str = "") -> Span:
-        nodes = self.history.nodes
-        if self._widest[0] != len(nodes):
-            self._widest = len(nodes), max(map(self._screen.length, map(visible, nodes)))
-        width = max(min(self._widest[1], self._screen.width // 2 - 3, 48), 4)
+        if self._measured != len(nodes := self.history.nodes):
+            self._measured = len(nodes)
+            self._widest = max(map(self._screen.length, map(visible, nodes)))
+            self._any_declared = any(node.declared for node in nodes.values())
+        width = max(min(self._widest, self._screen.width // 2 - 3, 48), 4)
         return f" {self._screen.fit(step.name, width, keep_end=True)} ", style
 
     def finished(self, step: Step) -> Line:
@@ -47,9 +48,11 @@ class Panel:
             return [*line, words.state(step.status)]
         used = words.cores(step.used, step.seconds, step.declared)
         peak = words.memory(step.used, step.declared)
-        if self._screen.width >= 72:
-            line.append((f"{used[0] and f'{used[0]} cores':>10}", used[1] or "dim"))
-            line.append((f"{peak[0]:>10}  ", peak[1] or "dim"))
+        busy = used[0] and f"{used[0].rstrip('!')} cores" + "!" * bool(used[1])
+        widths = (15, 20) if self._any_declared else (9, 8)
+        if self._screen.width >= 44 + sum(widths):
+            line.append((f"{busy:>{widths[0]}}  ", used[1] or "dim"))
+            line.append((f"{peak[0]:>{widths[1]}}  ", peak[1] or "dim"))
         if figures := words.numbers(step.outputs):
             line.append((f"{figures}  ", "magenta"))
         return [*line, (words.reason(step.reason), "dim")]
@@ -71,9 +74,19 @@ class Panel:
             lines.append([(f"  and {more} more running", "dim")])
         return [*lines, *[[]] * bool(lines and foot), *foot]
 
+    def brief(self, step: Step) -> Line:
+        """All in half a line, about one step."""
+        now, steps, screen = time.time(), self.history.steps(), self._screen
+        others = sum(each.status == "running" for each in steps) - 1
+        rest = f" {_clock(now - (step.started or now))}" + f" +{others}" * (others > 0)
+        count = f" · {_count_over(steps)}/{len(steps)}"
+        room = max(screen.width // 2 - len(rest + count) - 2, 4)
+        name = screen.fit(step.name, room, keep_end=True).rstrip()
+        return [_spinner(now), (f" {name}", "bold"), (rest, "bold blue"), (count, "dim")]
+
     def _running(self, step: Step, now: float, below: int) -> list[Line]:
         elapsed = words.format_duration(max(now - (step.started or now), 0))
-        line = [(_SPINNER[int(now * 8) % len(_SPINNER)], "bold blue"), self._name(step, "bold")]
+        line = [_spinner(now), self._name(step, "bold")]
         line.append((f"{elapsed:>10}  ", "bold blue"))
         latest = words.last_lines(self._output(step), max(below, 1))
         if latest and below < 1:
@@ -124,6 +137,10 @@ class Panel:
         outer = self.history.nodes.get(step.parent or "")
         own = [outer.name] if outer and step.slice is not None else []
         return self._scatters(outer) + own if outer else []
+
+
+def _spinner(now: float) -> Span:
+    return _SPINNER[int(now * 8) % len(_SPINNER)], "bold blue"
 
 
 def _count_over(steps: list[Step]) -> int:
