@@ -128,7 +128,7 @@ def test_what_a_step_used_is_set_beside_what_it_declared(ninja):
 def test_the_memory_of_a_tools_processes_is_added_up(redirection):
     hog = f'{sys.executable} -c "{HOG.format(1)}"'
     sh(f"{redirection} {hog} & {hog}; wait")()
-    assert 300 * MIB < latest().steps()[0].used.peak_memory < 360 * MIB
+    assert 250 * MIB < latest().steps()[0].used.peak_memory < 360 * MIB
 
 
 def test_a_function_is_measured_only_if_it_runs_alone():

@@ -47,13 +47,14 @@ class Gauge:
         """Look at its processes, if that is due: soon at first, then each second."""
         if (now := time.monotonic()) < self._due:
             return
+        began = time.thread_time()
         states = {pid: _read(f"/proc/{pid}/status") for pid in _family(self._pid)}
         self.peak = max(self.peak, *(_size(state, b"VmHWM") for state in states.values()))
         if sum(_size(state, b"VmRSS") for state in states.values()) > self.peak:
             # This counts shared pages once, but is slow to read.
             shares = (_size(_read(f"/proc/{pid}/smaps_rollup"), b"Pss") for pid in states)
             self.peak = max(self.peak, sum(shares))
-        self._due = now + max(min((now - self._began) / 10, 1), 50 * (time.monotonic() - now))
+        self._due = now + max(min((now - self._began) / 10, 1), 50 * (time.thread_time() - began))
 
     def usage(self, counted: resource.struct_rusage) -> Usage:
         """Of the job, which has ended. `counted` is from wait4."""
