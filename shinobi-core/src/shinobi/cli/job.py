@@ -1,0 +1,75 @@
+"""What a script of `ninja compile` runs: `python -m shinobi.cli.job RUN SCRIPT INDEX`."""
+
+import os
+import pickle
+import sys
+from importlib import import_module
+
+from shinobi.cli.errors import reporting_errors
+from shinobi.cli.targets import load_target
+from shinobi.detached.control import Control
+from shinobi.detached.replay import Replay
+from shinobi.detached.submission import Order, Submission
+from shinobi.detached.worker import work
+from shinobi.exceptions import BackendError, RerunError
+
+
+def _thawed(submission: Submission, part: str) -> Replay:
+    if not os.path.exists(f"{submission.directory}/frozen"):
+        raise RerunError(
+            f"{os.uname().nodename} sees no submitted run in {submission.directory}. Use ninja"
+            " compile --submit, in a directory that the nodes share"
+        )
+    sources, origin, pickled = submission.thaw()
+    file, _, attribute = origin.rpartition(":")
+    names = [name for name, path in sources.modules.items() if path == os.path.realpath(file)]
+    with sources.thawing():
+        target = getattr(import_module(names[0]), attribute) if names else load_target(origin)
+        order: Order = pickle.loads(pickled)
+    settings = order.settings
+    settings.log.stream = False
+    # A tag means what it did at submission, and a node may not reach its registry.
+    if settings.backend.images.pull == "newer":
+        settings.backend.images.pull = "missing"
+    replay = Replay(submission, order, target, part)
+    replay.refuse_another_shape()
+    return replay
+
+
+def main(run: str, script: str = "", index: str = "0") -> None:
+    """With no `script`, only see that the run can be loaded."""
+    submission = Submission(run)
+    if os.path.exists(submission.cancelled):
+        raise RerunError(f"run {run} was cancelled")
+    tasks = submission.load("jobs", script)["tasks"] if script and os.path.isdir(submission.directory) else []
+    job = tasks[int(index)] if tasks else None
+    replay = _thawed(submission, job["name"] if job else "control")
+    if not script:
+        return
+    with replay.run.recording(replay.session.target, narrate=job is not None):
+        replay.join()
+        if job:
+            work(replay, job["name"], job)
+        else:
+            _control(replay)
+
+
+def _control(replay: Replay) -> None:
+    control = Control(replay)
+    # Asked first, so that a job which ends meanwhile is either live or has its result.
+    live = control.live()
+    replay.begin(quiet=False)
+    replay.catch_up()
+    try:
+        if control.advance(live):
+            return
+    except BackendError as error:
+        control.wait()
+        replay.catch_up(again=True)
+        control.conclude(error)
+    else:
+        control.conclude()
+
+
+if __name__ == "__main__":
+    sys.exit(reporting_errors(lambda: main(*sys.argv[1:])))

@@ -1,0 +1,133 @@
+"""The user's files that a recipe is made from: noting them as it loads, and loading from copies."""
+
+import builtins
+import io
+import linecache
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import decode_source, spec_from_file_location
+from pathlib import Path
+from typing import Any
+
+from shinobi.cache.code import analysis, is_project_file
+from shinobi.plugins import manager
+
+#: A larger file that a recipe reads is data.
+LARGEST = 16 << 20
+_open = io.open
+
+
+def _set_open(function: Callable[..., Any]) -> None:
+    builtins.open = io.open = function
+
+
+def _read_path(file: Any, mode: str) -> str:
+    """The path that a call of `open` only reads; "" for any other call."""
+    is_read = not isinstance(file, int) and set(mode) <= set("rbt")
+    return os.path.abspath(os.fsdecode(file)) if is_read else ""
+
+
+class Sources:
+    """Copies keep their paths, so that `__file__` means on a node what it means here."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, bytes] = {}
+        #: The file of each module; for a package that has none, its directory.
+        self.modules: dict[str, str] = {}
+        #: What loading has added to `sys.path`.
+        self.search: list[str] = []
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        """Keep what is imported or read meanwhile, and what its functions would import later."""
+        plugins = [getattr(each, "__name__", "") for each in manager().get_plugins()]
+        self._others = {"__main__", "shinobi", *(name.partition(".")[0] for name in plugins)}
+        homes = (getattr(sys.modules.get(name), "__path__", ()) for name in self._others)
+        theirs = (*(f"{path}/" for paths in homes for path in paths), "/proc/", "/sys/", "/etc/")
+        before, modules, read = list(sys.path), set(sys.modules), set[str]()
+
+        def noted(file: Any, mode: str = "r", *more: Any, **options: Any) -> Any:
+            read.add(_read_path(file, mode))
+            return _open(file, mode, *more, **options)
+
+        _set_open(noted)
+        try:
+            yield
+        finally:
+            _set_open(_open)
+        self.search = [os.path.abspath(each) for each in sys.path if each not in before]
+        for name in sys.modules.keys() - modules:
+            self._add_module(name, getattr(sys.modules[name], "__spec__", None))
+        for path in filter(is_project_file, filter(os.path.isfile, read)):
+            if os.path.getsize(path) <= LARGEST and not path.startswith(theirs):
+                self.files.setdefault(path, Path(path).read_bytes())
+
+    def _add_module(self, name: str, spec: ModuleSpec | None) -> None:
+        if spec is None or name in self.modules or name.partition(".")[0] in self._others:
+            return
+        path = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+        if is_project_file(path) and (path.endswith(".py") or os.path.isdir(path)):
+            self.modules[name] = path
+            if spec.origin:
+                self.files[path] = Path(path).read_bytes()
+                self._add_imports(spec.parent, self.files[path])
+
+    def _add_imports(self, package: str, source: bytes) -> None:
+        with suppress(SyntaxError):
+            for level, dotted in analysis(compile(source, "", "exec", dont_inherit=True))[2]:
+                base = package.rsplit(".", level - 1)[0] if level else ""
+                name, search = "", None
+                for part in filter(None, f"{base}.{dotted}".split(".")):
+                    name = f"{name}.{part}".lstrip(".")
+                    if (spec := PathFinder.find_spec(part, search)) is None:
+                        break
+                    search = list(spec.submodule_search_locations or ())
+                    spec.name = name
+                    self._add_module(name, spec)
+
+    @contextmanager
+    def thawing(self) -> Iterator[None]:
+        """Meanwhile, every file is read from its copy. Python's sources stay so afterwards."""
+        sys.path[:0] = self.search
+        sys.meta_path.insert(0, self)
+        sources = {path: self.files[path] for path in self.modules.values() if path in self.files}
+        for path, source in sources.items():
+            # With no time, the entry is never checked against the file.
+            lines = decode_source(source).splitlines(keepends=True)
+            linecache.cache[path] = (len(source), None, lines, path)
+        _set_open(_opener(self.files))
+        try:
+            yield
+        finally:
+            _set_open(_opener(sources))
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        """As a finder of `sys.meta_path`."""
+        if (file := self.modules.get(name)) not in self.files:
+            return None
+        return spec_from_file_location(name, file, loader=_CopyLoader(name, file))
+
+
+class _CopyLoader(SourceFileLoader):
+    def get_data(self, path: str) -> bytes:
+        return Path(path).read_bytes()
+
+    def path_stats(self, path: str) -> dict[str, float]:
+        """So that no bytecode is used."""
+        raise OSError
+
+
+def _opener(files: dict[str, bytes]) -> Callable[..., Any]:
+    def from_copy(file: Any, mode: str = "r", *more: Any, **options: Any) -> Any:
+        if (path := _read_path(file, mode)) not in files:
+            return _open(file, mode, *more, **options)
+        # A real file, since a reader may ask for its size or descriptor.
+        with _open(handle := os.memfd_create("frozen"), "wb", closefd=False) as copy:
+            copy.write(files[path])
+            copy.seek(0)
+        return _open(handle, mode, *more, **options)
+
+    return from_copy

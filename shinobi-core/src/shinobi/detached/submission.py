@@ -1,0 +1,132 @@
+"""The directory through which the jobs of a detached run work together."""
+
+import json
+import os
+import pickle
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from shinobi import __version__
+from shinobi.config import Settings
+from shinobi.detached.sources import Sources
+from shinobi.rerun.choices import Choices
+from shinobi.store import STORE, durable
+from shinobi.store.journal import FORMAT, Record, StoreError, line_of, records_in
+from shinobi.store.ledger import Ledger
+from shinobi.store.runs import file_name
+
+SUBMISSIONS = f"{STORE}/submissions"
+
+
+class Order(NamedTuple):
+    """What was asked for."""
+
+    origin: str
+    inputs: Mapping[str, Any]
+    overrides: Mapping[str, Any]
+    settings: Settings
+    choices: Choices
+    provenance: bool
+    #: The name of the launcher.
+    engine: str
+
+
+class Submission:
+    """Each file has one writer. Paths are relative to the workspace."""
+
+    def __init__(self, run: str) -> None:
+        self.run, self.directory = run, f"{SUBMISSIONS}/{run}"
+        self.scripts, self.output = f"{self.directory}/scripts", f"{self.directory}/output"
+        #: There once the submitting process has nothing more to do.
+        self.handed_over = f"{self.directory}/handed-over"
+        self.cancelled = f"{self.directory}/cancelled"
+
+    def create(self) -> None:
+        """Make the directories."""
+        durable.make_directory(os.path.abspath(SUBMISSIONS))
+        for name in ("scripts", "output", "jobs", "begun", "results", "verdicts"):
+            os.makedirs(f"{self.directory}/{name}")
+
+    def freeze(self, sources: Sources, order: Order) -> None:
+        """Settings may hold secrets, so only the user can read this."""
+        handle = os.open(f"{self.directory}/frozen", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with open(handle, "wb") as file:
+            file.write(line_of({"format": FORMAT, "version": __version__}))
+            # The order's values may be of the recipe's own types, so it is read after that loads.
+            pickle.dump((sources, order.origin, pickle.dumps(order)), file)
+
+    def thaw(self) -> tuple[Sources, str, bytes]:
+        """The sources, the target's name, and the pickled order."""
+        with open(f"{self.directory}/frozen", "rb") as file:
+            (header,) = records_in([file.readline()])
+            if header["version"] != __version__:
+                raise StoreError(
+                    f"this run was submitted with shinobi {header['version']}, and the node has"
+                    f" {__version__}; submit it again with --resume"
+                )
+            frozen: tuple[Sources, str, bytes] = pickle.load(file)
+        return frozen
+
+    def save(self, kind: str, name: str, record: Record) -> None:
+        """One of "jobs", "begun" or "results"; with no `kind`, a file of the whole run."""
+        durable.replace(self._path(kind, name), line_of({"format": FORMAT, **record}), durable=kind != "jobs")
+
+    def load(self, kind: str, name: str) -> Record:
+        """Empty if there is none."""
+        with suppress(FileNotFoundError), open(self._path(kind, name), "rb") as file:
+            return next(records_in(file), {})
+        return {}
+
+    def drop(self, kind: str, name: str) -> None:
+        """If it is there."""
+        durable.remove(self._path(kind, name))
+
+    def _path(self, kind: str, name: str) -> str:
+        return os.path.join(self.directory, kind, file_name(name))
+
+    def ledger(self, *, writable: bool) -> Ledger:
+        """What has been submitted. Only one process at a time links jobs."""
+        return Ledger(f"{self.directory}/ledger", writable)
+
+    def first_verdict(self, question: str, verdict: bool) -> bool | None:
+        """Offer the answer to whether a loop is over. Returns any that another job gave before."""
+        path = self._path("verdicts", question)
+        with suppress(FileExistsError):
+            # A link holds its text from the moment it exists.
+            os.symlink(json.dumps(verdict), path)
+            return None
+        return bool(json.loads(os.readlink(path)))
+
+
+class Handle(NamedTuple):
+    """`.shinobi/RECIPE/handle.json`, which names a recipe's latest detached run."""
+
+    run: str
+    recipe: str
+    engine: str
+
+    def write(self) -> str:
+        """Returns its path."""
+        path = handle_path(self.recipe)
+        durable.make_directory(os.path.abspath(os.path.dirname(path)))
+        text = json.dumps({"format": FORMAT, **self._asdict()}, indent=1)
+        durable.replace(path, f"{text}\n".encode())
+        return path
+
+    @classmethod
+    def read(cls, path: str) -> "Handle":
+        """Raises StoreError if that is no handle."""
+        try:
+            fields = json.loads(Path(path).read_bytes())
+            if fields["format"] > FORMAT:
+                raise StoreError(f"a newer shinobi has written {path}; upgrade this one")
+            return cls(*(fields[name] for name in cls._fields))
+        except (ValueError, KeyError, TypeError):
+            raise StoreError(f"{path} is not the handle of a run; see ninja runs") from None
+
+
+def handle_path(recipe: str) -> str:
+    """Relative to the workspace."""
+    return f"{STORE}/{file_name(recipe)}/handle.json"
