@@ -32,6 +32,12 @@ class DockerRuntime(ContainerRuntime):
 
     name = "docker"
 
+    @property
+    def dataset_namespace(self) -> str:
+        """An engine on another machine would mount that machine's files."""
+        host = os.environ.get("DOCKER_HOST" if self.name == "docker" else "CONTAINER_HOST")
+        return "identity-bind" if not host or host.startswith("unix:") else "unproven"
+
     def find(self, image: str) -> Image:
         if is_file_image(image):
             raise BackendError(f"{image} is a file, which {self.name} can't run; use apptainer")

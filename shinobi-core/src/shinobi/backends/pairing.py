@@ -69,7 +69,8 @@ class PairedBackend(Backend):
         if "images" in self.runtime.capabilities:
             from shinobi.backends.mounts import mounts_for
 
-            job = job._replace(mounts=mounts_for(cab, inputs, os.path.abspath(cwd or ".")))
+            mounts = mounts_for(cab, inputs, os.path.abspath(cwd or "."), (), dataset_plan)
+            job = job._replace(mounts=mounts)
         kept = {name: Capture(log.capture_head_lines, log.capture_tail_lines) for name in STREAMS}
         decoders = {name: Decoder() for name in STREAMS}
 

@@ -48,7 +48,7 @@ async def run_job(
     task, run = attempt.task, attempt.run
     backend = run.backend(attempt.call.backend_name(task))
     if "images" in backend.runtime.capabilities:
-        job = with_mounts(job, task, values, more)
+        job = with_mounts(job, task, values, more, attempt.dataset_plan)
     started = partial(run.interrupts.job_started, job.name, local=backend.launcher.local)
     try:
         ended = attempt.exit = await backend.execute(job, attempt.write, started)
@@ -87,6 +87,7 @@ def _run_blocking(
             stream=stream,
             pin=attempt.run.keeps_manifest,
             cwd=cwd,
+            **({"dataset_plan": attempt.dataset_plan} if attempt.dataset_plan else {}),
         )
     for name in STREAMS:
         if text := getattr(outcome, name):

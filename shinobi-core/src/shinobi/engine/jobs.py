@@ -24,7 +24,11 @@ def job_for(call: Call, task: Task, argv: list[str], cwd: str | None = None) -> 
 
 
 def with_mounts(
-    job: Job, task: Task, values: Mapping[str, Any], more: Iterable[tuple[str, bool]] = ()
+    job: Job,
+    task: Task,
+    values: Mapping[str, Any],
+    more: Iterable[tuple[str, bool]] = (),
+    dataset_plan: Any = None,
 ) -> Job:
     """For a runtime that hides the host. `values` are the inputs as the tool gets them."""
     from shinobi.backends.mounts import mounts_for
@@ -37,7 +41,8 @@ def with_mounts(
         and (access.mode is not Mode.CREATE or not job.cwd or _leaves_cwd(access.shown))
     ]
     scripts = [(os.path.abspath(word), False) for word in task.traits.files_in_command()]
-    mounts = mounts_for(task.scope, values, job.cwd or os.getcwd(), [*hidden, *scripts, *more])
+    paths = [*hidden, *scripts, *more]
+    mounts = mounts_for(task.scope, values, job.cwd or os.getcwd(), paths, dataset_plan)
     return job._replace(mounts=mounts)
 
 

@@ -195,6 +195,7 @@ CALL_OPTIONS = frozenset(
         "until",
         "only",
         "force",
+        "overwrite_steps",
     }
 )
 
