@@ -12,7 +12,16 @@ from shinobi.cli.run import RUN_OPTIONS, overrides_from, parse_target
 if TYPE_CHECKING:
     from shinobi.detached.submit import Submitted
 
-_LOCAL = ("dryrun", "quiet", "max_workers", "keep_going", "remote", "venv", "venv_package", "include")
+_LOCAL = (
+    "dryrun",
+    "quiet",
+    "max_workers",
+    "keep_going",
+    "remote",
+    "venv",
+    "venv_package",
+    "include",
+)
 _OPTIONS = [
     click.Option(["--submit"], is_flag=True, help="Submit the jobs, and leave them to Slurm."),
     click.Option(["--engine"], type=click.Choice(["slurm"]), default="slurm", hidden=True),
@@ -21,7 +30,9 @@ _OPTIONS = [
 _SHOWN = 40
 
 
-@click.command("compile", params=list(_OPTIONS), context_settings={"allow_interspersed_args": False})
+@click.command(
+    "compile", params=list(_OPTIONS), context_settings={"allow_interspersed_args": False}
+)
 @click.argument("target")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[INPUTS AND OPTIONS]")
 @click.pass_context
@@ -48,7 +59,11 @@ def compile_(ctx: click.Context, /, target: str, arguments: Sequence[str], **_: 
         settings.provenance.enabled if provenance is None else provenance,
         options["engine"],
     )
-    _describe(submit.submit(loaded, order, sources) if options["submit"] else submit.preview(loaded, order))
+    _describe(
+        submit.submit(loaded, order, sources)
+        if options["submit"]
+        else submit.preview(loaded, order)
+    )
 
 
 def _describe(submitted: "Submitted") -> None:
@@ -58,7 +73,9 @@ def _describe(submitted: "Submitted") -> None:
     if (more := len(submitted.scripts) - _SHOWN) > 0:
         click.echo(f"and {more} more")
     if submitted.later:
-        click.echo(f"A job links step {submitted.later}, and what needs it, once its inputs are known.")
+        click.echo(
+            f"A job links step {submitted.later}, and what needs it, once its inputs are known."
+        )
     if submitted.handle is None:
         click.echo("Nothing was submitted. To do that, add --submit.")
     elif submitted.scripts:

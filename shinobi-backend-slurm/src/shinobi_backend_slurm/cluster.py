@@ -67,6 +67,8 @@ class Row(NamedTuple):
 def slurm(*argv: str, text: str = "", timeout: float = 300) -> str:
     """Call one of Slurm's programs."""
     env = {n: v for n, v in os.environ.items() if n in _KEPT or not n.startswith(_HIDDEN)}
+    # For a job that submits more.
+    env |= {f"_{name}": value for name, value in os.environ.items() if name.startswith("SBATCH_")}
     return ask(argv, text=text, env=env, timeout=timeout)
 
 

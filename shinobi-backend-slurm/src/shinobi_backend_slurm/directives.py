@@ -31,9 +31,11 @@ _STIMELA = ("enable", "srun_path", "srun_opts", "srun_opts_build", "build_local"
 def request_of(job: Job | None, config: SlurmConfig) -> Request:
     """The options of a step's job; with None, of one that links or ends a run."""
     general = {key: vars(config)[key] for key in ("partition", "account", "qos", "time")}
+    inherited = {
+        k: os.getenv(name) or os.getenv(f"_{name}") for k, name in _FROM_ENVIRONMENT.items()
+    }
     layers = [
-        {key: os.environ[name] for key, name in _FROM_ENVIRONMENT.items() if os.environ.get(name)},
-        {key: value for key, value in general.items() if value},
+        {key: value for key, value in (*inherited.items(), *general.items()) if value},
         options_from(config.options),
         *(_of_step(job, config) if job else [options_from(config.control)]),
     ]

@@ -69,6 +69,16 @@ class RecipeGraphError(ShinobiError, ValueError):
     """A recipe's wiring is invalid."""
 
 
+class RecipeNotOffloadableError(ShinobiError, ValueError):
+    """A sound recipe that needs a live process, and so can't be left to a scheduler."""
+
+    @classmethod
+    def of(cls, recipe: str, problems: Iterable[str]) -> "RecipeNotOffloadableError":
+        """With all the reasons."""
+        reasons = "".join(f"\n  {problem}" for problem in problems)
+        return cls(f"{recipe!r} can't run detached (ninja run --backend can run it):{reasons}")
+
+
 class DefinitionError(ShinobiError, TypeError):
     """A function can't be used as a step, or returned the wrong thing."""
 

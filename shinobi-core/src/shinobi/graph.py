@@ -4,7 +4,7 @@ import heapq
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from shinobi.exceptions import RecipeGraphError, shortlist, unknown
+from shinobi.exceptions import RecipeGraphError, RecipeNotOffloadableError, shortlist, unknown
 from shinobi.schema.annotations import alternatives
 from shinobi.schema.recipe import Recipe
 from shinobi.schema.scope import Cab, Scope
@@ -12,7 +12,13 @@ from shinobi.schema.stepref import StepRef
 from shinobi.schema.templates import Unknown, render
 from shinobi.schema.wiring import InputRef, OutputRef, Template, parts, substitute
 
-__all__ = ["RecipeGraph", "RecipeGraphError", "build_graph"]
+__all__ = [
+    "RecipeGraph",
+    "RecipeGraphError",
+    "RecipeNotOffloadableError",
+    "build_graph",
+    "check_offloadable",
+]
 
 _SAMPLES = {int: 1, float: 1.0, bool: True, str: "x" * 64, Path: Path("x/x")}
 
@@ -59,6 +65,22 @@ def build_graph(recipe: Recipe) -> RecipeGraph:
     return graph
 
 
+def check_offloadable(
+    recipe: Recipe, *, worker: bool = False, allow_dataset_planning: bool = False
+) -> RecipeGraph:
+    """The graph, if the steps can run as detached jobs; else RecipeNotOffloadableError says why.
+
+    `ninja compile` goes by the rules of `worker`. The others are for jobs that run without shinobi,
+    where a strict dataset can at most be planned for.
+    """
+    from shinobi.offloading import obstacles
+
+    graph = build_graph(recipe)
+    if problems := list(obstacles(recipe, worker=worker, strict=worker or allow_dataset_planning)):
+        raise RecipeNotOffloadableError.of(recipe.name, problems)
+    return graph
+
+
 def _refuse_cycle(recipe: Recipe, graph: RecipeGraph) -> None:
     stuck = set(range(len(graph.names))).difference(graph.topological_indices())
     if not stuck:
@@ -99,6 +121,8 @@ class _Wiring:
     def of_step(self, ref: StepRef) -> set[int]:
         """The steps that `ref` waits for."""
         where = f"in step {ref.name!r} of recipe {self.recipe.name!r}"
+        if ref.step.derived_reads and not isinstance(ref.step, Cab):
+            raise RecipeGraphError(f"only a Cab can have derived_reads, {where}")
         for field in (*ref.wiring, *ref.params, *(ref.scatter.fields if ref.scatter else ())):
             if not ref.step.accepts(field):
                 raise RecipeGraphError(unknown("input", field, ref.step.input_names(field), where))

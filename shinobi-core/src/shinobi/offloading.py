@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pydantic import PydanticUserError
 
+from shinobi.datasets import dataset_declarations
 from shinobi.schema.annotations import path_fields
 from shinobi.schema.decorators import PyFunction
 from shinobi.schema.params import Mutability
@@ -14,11 +15,19 @@ from shinobi.schema.wiring import OutputRef, parts
 from shinobi.wranglers import compile_rules, wrangled_outputs
 
 
-def obstacles(target: Scope | StepRef, *, worker: bool, prefix: str = "") -> Iterator[str]:
+def obstacles(
+    target: Scope | StepRef, *, worker: bool = True, strict: bool = True, prefix: str = ""
+) -> Iterator[str]:
     """Every reason. Without `worker`, a job could be nothing but a cab's command line."""
-    ref = target if isinstance(target, StepRef) else StepRef.model_construct(name=target.name, step=target)
+    ref = (
+        target
+        if isinstance(target, StepRef)
+        else StepRef.model_construct(name=target.name, step=target)
+    )
     if not isinstance(ref.step, Recipe) or ref.func:
-        yield from (f"step {prefix + ref.name!r} {problem}" for problem in _of_step(ref, worker))
+        yield from (
+            f"step {prefix + ref.name!r} {problem}" for problem in _of_step(ref, worker, strict)
+        )
         return
     steps, seen = {each.name: each for each in ref.step.steps}, set()
     for inner in steps.values():
@@ -29,10 +38,12 @@ def obstacles(target: Scope | StepRef, *, worker: bool, prefix: str = "") -> Ite
         if (key := (id(inner.step), id(inner.func))) not in seen:
             seen.add(key)
             is_nested = isinstance(inner.step, Recipe) and not inner.func
-            yield from obstacles(inner, worker=worker, prefix=f"{name}." if is_nested else prefix)
+            yield from obstacles(
+                inner, worker=worker, strict=strict, prefix=f"{name}." if is_nested else prefix
+            )
 
 
-def _of_step(ref: StepRef, worker: bool) -> Iterator[str]:
+def _of_step(ref: StepRef, worker: bool, strict: bool) -> Iterator[str]:
     scope = ref.step
     if ref.func and not isinstance(ref.func, PyFunction):
         yield "has an orchestration function; declare its calls as steps, or make it a pystep"
@@ -44,6 +55,9 @@ def _of_step(ref: StepRef, worker: bool) -> Iterator[str]:
             scope.outputs_model.model_json_schema(mode="serialization")
     except PydanticUserError:
         yield "has outputs that can't be stored as JSON; return plain values, or write a file"
+    models = () if strict else (scope.inputs_model, scope.outputs_model)
+    if any(map(dataset_declarations, models)):
+        yield "has a strict dataset, whose contract only shinobi can enforce"
     if not worker and isinstance(scope, Cab) and scope.flavour != "binary":
         yield f"has the flavour {scope.flavour}, and so no command line"
 

@@ -28,6 +28,7 @@ _STANDARD = {
     "shinobi-backend-docker": {"backend": "docker podman"},
     "shinobi-backend-k8s": {"backend": "kubernetes"},
     "shinobi-backend-slurm": {"backend": "slurm", "command": "compile"},
+    "shinobi-backend-ssh": {"backend": "ssh", "option": "--remote"},
     "shinobi-loaders": {"command": "cab cabs download"},
     "shinobi-msv2": {"command": "ms state"},
     "shinobi-report": {"command": "report"},

@@ -61,10 +61,12 @@ class StepResult:
     sandboxed: bool = False
     sandbox_path: str | None = None
     code_digest: str | None = None
+    worker_digest: str | None = None
     job_id: str | None = None
     scheduler_state: str | None = None
     resources: Resources | None = None
     sub_results: "dict[str, StepResult] | None" = None
+    bundle_inventories: list[dict[str, Any]] | None = None
     cache_key: str | None = None
     output_keys: "dict[str, ProvenanceKey | list[ProvenanceKey | None]] | None" = None
     # For a step that failed: why, its command line, its last lines and its log.

@@ -2,9 +2,10 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
+from shinobi.config import Settings
 from shinobi.exceptions import BackendError
 from shinobi.plugins import not_offered, offers
 
@@ -29,6 +30,9 @@ class Site(ABC):
     def cancel(self) -> None:
         """Ask them all to stop, without waiting."""
 
+    def fetch(self) -> None:  # noqa: B027
+        """If the run keeps its journal and logs elsewhere, bring their copies here up to date."""
+
     def end_all(self) -> bool:
         """Cancel them, and return when they have ended. Says whether there were any."""
         began, pause = time.monotonic(), 0.1
@@ -41,6 +45,29 @@ class Site(ABC):
             time.sleep(pause := min(pause * 1.5, 5))
             jobs = self.live()
         return had_any
+
+
+class Delivery(NamedTuple):
+    """What `ninja run --remote` asks of a host."""
+
+    run: str
+    #: The command's own arguments.
+    argv: Sequence[str]
+    #: The files and directories to send, and the directories in which the recipe finds modules.
+    files: Sequence[str]
+    search: Sequence[str]
+    #: "use", "sync" or "off", and more packages for an environment that is built.
+    venv: str
+    packages: Sequence[str]
+
+
+class Host(Site):
+    """A place that takes a whole run."""
+
+    @classmethod
+    @abstractmethod
+    def start(cls, where: str, delivery: Delivery, settings: Settings) -> "Host":
+        """Run `ninja` there with `REMOTE_RUN` set, and leave it. Raises BackendError."""
 
 
 def site_at(address: Address) -> Site:

@@ -182,7 +182,7 @@ class _Walker:
             for part in filter(None, f"{base}.{name}".split(".")):
                 module = f"{module}.{part}".lstrip(".")
                 spec = PathFinder.find_spec(part, search)
-                if spec is None or (spec.origin and not _is_project_file(spec.origin)):
+                if spec is None or (spec.origin and not is_project_file(spec.origin)):
                     break
                 if spec.origin and spec.origin.endswith(".py") and module not in self._seen:
                     self._seen.add(module)
@@ -204,7 +204,7 @@ def is_project_module(module: str | None, package: str) -> bool:
     if module and module.partition(".")[0] == package != "shinobi":
         return True
     found = sys.modules.get(module or "")
-    return found is None or module == "__main__" or _is_project_file(_file_of(found))
+    return found is None or module == "__main__" or is_project_file(_file_of(found))
 
 
 def references(function: FunctionType) -> dict[str, Any]:
@@ -258,7 +258,8 @@ def _file_of(module: ModuleType) -> str:
     return getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
 
 
-def _is_project_file(path: str) -> bool:
+def is_project_file(path: str) -> bool:
+    """Whether it is the user's own, and not Python's or an installed package's."""
     return bool(path) and not path.startswith(_INSTALLED) and "-packages" + os.sep not in path
 
 

@@ -28,7 +28,7 @@ def clean(dry_run: bool, cache: bool, kept: bool) -> None:
     homes = dict.fromkeys([os.getcwd(), *map(os.path.dirname, known_datasets())])
     kinds = [aside.FAILED, aside.KEPT] if kept else [aside.FAILED]
     folders = [f"{STORE}/journal", f"{STORE}/logs", os.path.expanduser(settings.sandbox.dir)]
-    folders.append(f"{STORE}/dataset-attempts")
+    folders += [f"{STORE}/{name}" for name in ("dataset-attempts", "submissions")]
     folders += [os.path.join(home, STORE, kind) for home in homes for kind in kinds]
     paths = [path for folder in folders for path in _of_ended_runs(folder, busy)]
     if cache and not busy:

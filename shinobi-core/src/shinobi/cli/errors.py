@@ -53,7 +53,7 @@ def continuation(history: "History") -> str | None:
     at = 0
     while at < len(words) and words[at].startswith("-"):
         at += 1 if "=" in words[at] else 2
-    if history.run.status in ("ok", "running") or words[at : at + 1] != ["run"]:
+    if history.run.status in ("ok", "running") or words[at : at + 1] not in (["run"], ["compile"]):
         return None
     target = words.index(history.origin or "", at + 1)
     ours = [f"--{name}" for name in ("restart", "resume")]

@@ -12,6 +12,7 @@ from shinobi.detached.replay import Replay
 from shinobi.detached.submission import Order, Submission
 from shinobi.detached.worker import work
 from shinobi.exceptions import BackendError, RerunError
+from shinobi.plan.hazards import by_position
 
 
 def _thawed(submission: Submission, part: str) -> Replay:
@@ -41,7 +42,7 @@ def main(run: str, script: str = "", index: str = "0") -> None:
     submission = Submission(run)
     if os.path.exists(submission.cancelled):
         raise RerunError(f"run {run} was cancelled")
-    tasks = submission.load("jobs", script)["tasks"] if script and os.path.isdir(submission.directory) else []
+    tasks = submission.load("jobs", script).get("tasks") if script else None
     job = tasks[int(index)] if tasks else None
     replay = _thawed(submission, job["name"] if job else "control")
     if not script:
@@ -65,7 +66,8 @@ def _control(replay: Replay) -> None:
             return
     except BackendError as error:
         control.wait()
-        replay.catch_up(again=True)
+        replay.progress.ready[:], replay.open = sorted(replay.open, key=by_position), []
+        replay.catch_up()
         control.conclude(error)
     else:
         control.conclude()

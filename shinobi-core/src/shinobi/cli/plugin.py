@@ -18,6 +18,12 @@ def shinobi_commands() -> dict[str, LazyCommand]:
         "config": LazyCommand("shinobi.cli.config:config", "Show the settings and their origins."),
         "doctor": LazyCommand("shinobi.cli.doctor:doctor", "Check this machine for problems."),
         "completion": LazyCommand("shinobi.cli.completion:completion", "Set up Tab in a shell."),
+        "status": LazyCommand(
+            "shinobi.cli.detached:status", "Show how far a detached run has come."
+        ),
+        "cancel": LazyCommand(
+            "shinobi.cli.detached:cancel", "Stop a run, and roll its steps back."
+        ),
         "history": LazyCommand("shinobi.cli.versions:history", "List the versions of a dataset."),
         "restore": LazyCommand("shinobi.cli.versions:restore", "Put a dataset back to a version."),
         "cache": LazyCommand("shinobi.cli.cache:cache", "Check, shrink or invalidate the cache."),

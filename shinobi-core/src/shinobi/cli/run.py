@@ -1,6 +1,7 @@
 """`ninja run`."""
 
 import gc
+import os
 from collections.abc import Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from click.core import ParameterSource
 
 from shinobi.cli.group import GLOBAL_OPTIONS, HELP, settings_from
 from shinobi.exceptions import CabRunError, unknown
+from shinobi.store import REMOTE_RUN
 
 if TYPE_CHECKING:
     from shinobi.schema.scope import Scope
@@ -62,6 +64,19 @@ RUN_OPTIONS = [
     click.Option(
         ["--provenance/--no-provenance"], default=None, help="Write a manifest for ninja replay."
     ),
+    click.Option(["--remote"], metavar="HOST:DIR", help="Run there, over ssh, and detach."),
+    click.Option(
+        ["--include"], multiple=True, metavar="PATH", help="With --remote, send this too."
+    ),
+    click.Option(
+        ["--venv"],
+        type=click.Choice(["use", "sync", "off"]),
+        default="use",
+        help="With --remote: the host's own virtualenv if it has one, one that we build, or none.",
+    ),
+    click.Option(
+        ["--venv-package"], multiple=True, metavar="NAME", help="Add this to the one that we build."
+    ),
     *GLOBAL_OPTIONS,
 ]
 
@@ -76,7 +91,17 @@ def run(ctx: click.Context, /, target: str, arguments: Sequence[str], **_: Any) 
     `ninja run TARGET --help` lists its inputs. The options below may follow TARGET too, except
     where it has an input of the same name.
     """
-    _run(target, *parse_target(ctx, target, arguments))
+    may_be_remote = ctx.params["remote"] or any(word.startswith("--remote") for word in arguments)
+    if not may_be_remote or REMOTE_RUN in os.environ:
+        return _run(target, *parse_target(ctx, target, arguments))
+    from shinobi.cli.remote import send
+    from shinobi.detached.sources import Sources
+
+    with (sources := Sources()).noting():
+        loaded, inputs, options = parse_target(ctx, target, arguments)
+    if options["remote"]:
+        return send(target, loaded.name, sources, options)
+    return _run(target, loaded, inputs, options)
 
 
 def parse_target(

@@ -37,19 +37,25 @@ def show(run: str | None, step: str | None, in_full: bool, follow: bool, as_json
     screen = Screen(sys.stdout)
     history, found = chosen(run, step)
     if follow:
-        _watch(history, screen)
+        watch(history, screen)
         history, found = chosen(history.run.id, found.name if found else None)
     if as_json:
-        print_json(found or _as_plain(history))
+        print_json(found or as_plain(history))
     elif found:
         screen.print(describe_step(history, found))
     else:
-        screen.print(_heading(history))
-        screen.print(_steps(history.steps(), screen, in_full), cut=True)
-        screen.print(_ending(history))
+        print_run(history, screen, in_full)
 
 
-def _as_plain(history: History) -> dict[str, object]:
+def print_run(history: History, screen: Screen, in_full: bool = False) -> None:
+    """Its heading, its steps and how it ended."""
+    screen.print(_heading(history))
+    screen.print(_steps(history.steps(), screen, in_full), cut=True)
+    screen.print(_ending(history))
+
+
+def as_plain(history: History) -> dict[str, object]:
+    """For JSON."""
     fields = ("origin", "argv", "host", "version", "inputs", "outputs", "problem")
     return {
         **history.run._asdict(),
@@ -60,7 +66,8 @@ def _as_plain(history: History) -> dict[str, object]:
     }
 
 
-def _watch(first: History, screen: Screen) -> None:
+def watch(first: History, screen: Screen) -> None:
+    """Until the run has ended, with the live panel on a terminal."""
     from shinobi.builtin.display.live import Footer
     from shinobi.builtin.display.panel import Panel
 

@@ -18,6 +18,27 @@ def all_claims() -> list[Claim]:
     return [claim for directory in directories for claim in claims_in(directory)]
 
 
+def recover_from(run: str) -> None:
+    """Roll back what that run, which is dead, left unfinished, and drop its claims."""
+    claims = [claim for claim in all_claims() if claim.run == run]
+    held = {
+        os.path.join(claim.file.rpartition(f"/{STORE}/")[0], p)
+        for claim in claims
+        for p in claim.paths
+    }
+    _reconcile([path for path in known_datasets() if path in held])
+
+
+def _reconcile(datasets: list[str]) -> int:
+    sweep_containers(os.getcwd())
+    holdings = Holdings(new_run(), "ninja", dry=False)
+    try:
+        holdings.acquire(dict)
+    finally:
+        holdings.release()
+    return sum(1 for _ in each_claimed(datasets))
+
+
 @click.group()
 def workspace() -> None:
     """See who holds what, and clean up after runs that were killed. The next run does that too."""
@@ -49,14 +70,7 @@ def inspect() -> None:
 @workspace.command()
 def reconcile() -> None:
     """Roll back what killed runs left unfinished, and drop their claims."""
-    sweep_containers(os.getcwd())
-    holdings = Holdings(new_run(), "ninja", dry=False)
-    try:
-        holdings.acquire(dict)
-    finally:
-        holdings.release()
-    count = sum(1 for _ in each_claimed(known_datasets()))
-    click.echo(f"Reconciled this workspace and {count} datasets.")
+    click.echo(f"Reconciled this workspace and {_reconcile(known_datasets())} datasets.")
 
 
 @workspace.command()

@@ -59,6 +59,8 @@ class ClusterLauncher(Launcher):
     A BackendError from `start`, `poll` or `stop` fails no job: the call is made again later.
     """
 
+    dataset_namespace = "shared-identity"
+
     def __init__(self) -> None:
         #: In the name or labels of each job, to tell them from those of other runs.
         self.token = os.urandom(4).hex()

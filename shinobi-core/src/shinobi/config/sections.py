@@ -116,6 +116,7 @@ class LogConfig(Declaration):
     file: str | None = None
     level: Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"] = "INFO"
     stream: bool = True
+    live: bool = True
     capture_head_lines: NonNegativeInt = 5000
     capture_tail_lines: NonNegativeInt = 5000
 

@@ -1,6 +1,5 @@
 """Submitting what can be, and ending the run when nothing more can."""
 
-import os
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -11,8 +10,9 @@ from shinobi.clusters import Links, Script, patiently
 from shinobi.detached.linking import Placed, Stage, ids_of
 from shinobi.detached.replay import Replay
 from shinobi.engine.jobs import job_for
-from shinobi.exceptions import BackendError, CabRunError, shortlist
+from shinobi.exceptions import BackendError, CabRunError, ShinobiError, shortlist
 from shinobi.plan import State, Task
+from shinobi.policies import command_line
 from shinobi.rerun.choices import Role
 from shinobi.resources import Resources
 from shinobi.schema.annotations import values_of
@@ -46,7 +46,7 @@ class Control:
         return {job: state for job, state in jobs.items() if job != self._launcher.own_job()}
 
     def advance(self, live: Mapping[str, str]) -> bool:
-        """Submit the next stage, and a control job after it. False if nothing is left to wait for."""
+        """Submit the next stage, and a control job after it. False if the run is over."""
         replay = self._replay
         if self._placed and not live:
             self._review()
@@ -77,7 +77,9 @@ class Control:
     def _job(self, task: Task) -> Job:
         job = job_for(self._replay.call, task, [])
         if retried := self._ledger.sections["retries"].get(task.name):
-            return job._replace(mishaps=retried[0], resources=retried[1] and Resources(**retried[1]))
+            return job._replace(
+                mishaps=retried[0], resources=retried[1] and Resources(**retried[1])
+            )
         return job
 
     def _request(self, task: Task) -> Any:
@@ -96,9 +98,15 @@ class Control:
     def _submit(self, name: str, tasks: list[Task], remark: str, links: Links) -> str:
         submission, jobs = self._submission, [self._job(task) for task in tasks]
         # Counted first, since a control job that is requeued must not use a number again.
-        self._ledger.update(count={"scripts": (number := self._ledger.sections["count"].get("scripts", 0) + 1)})
+        self._ledger.update(
+            count={"scripts": (number := self._ledger.sections["count"].get("scripts", 0) + 1)}
+        )
         rows = [
-            {"name": t.name, "position": t.position, "resources": j.mishaps and j.resources and vars(j.resources)}
+            {
+                "name": t.name,
+                "position": t.position,
+                "resources": j.mishaps and j.resources and vars(j.resources),
+            }
             for t, j in zip(tasks, jobs, strict=True)
         ]
         submission.save("jobs", str(number), {"tasks": rows})
@@ -114,18 +122,22 @@ class Control:
         """No job is left. Find out what became of those that had their turn and gave no result."""
         due = [task for task in self._replay.open if task.name in self._placed]
         jobs = [self._placed[task.name].job for task in due]
-        endings = patiently(lambda: self._launcher.endings(jobs), self._launcher.config.poll_seconds)
+        endings = patiently(
+            lambda: self._launcher.endings(jobs), self._launcher.config.poll_seconds
+        )
         results = {task: self._submission.load("results", task.name) for task in due}
         has_run = {t for t in due if results[t] or self._submission.load("begun", t.name)}
         for task, job in zip(due, jobs, strict=True):
-            ended = endings.get(job) or Exit(1, f"job {job} is gone, and no record says why", job=job)
+            ended = endings.get(job) or Exit(
+                1, f"job {job} is gone, and no record says why", job=job
+            )
             # One that shares an array with a step that failed may be cancelled for that alone.
             is_bystander = task not in has_run and ended.state == "CANCELLED" and has_run
             if not (results[task].get("postponed") or is_bystander or self._retry(task, ended)):
                 self._problems[task.name] = self._report(task, ended, results[task].get("problem"))
                 continue
             self._submission.drop("results", task.name)
-        self._ledger.update(jobs=dict.fromkeys(self._placed), problems=self._problems, past=self._placed)
+        self._ledger.update(jobs=dict.fromkeys(self._placed), problems=self._problems)
         self._placed = {}
 
     def _retry(self, task: Task, ended: Exit) -> bool:
@@ -161,7 +173,7 @@ class Control:
             self._recover()
             if not problems:
                 session.settle()
-        except (CabRunError, BackendError, RerunError, StoreError) as error:
+        except ShinobiError as error:
             problems.append(str(error))
         session.close(complete=not problems and end.state is State.DONE)
         withdraw(run.id, replay.claimed)
@@ -181,17 +193,22 @@ class Control:
         replay, run = self._replay, self._run
         for task in replay.open:
             replay.adopt_states(self._submission.load("begun", task.name))
-            replay.adopt_states(self._submission.load("results", task.name))
         for notice in undo_dead_run(run.workspace, run.id):
             run.warn(notice)
         for path in list(replay.session.carried):
-            if (chain := replay.session.chain(path, False)).was_edited:
-                chain.note_edit_during_run(was_there=chain.was_there)
+            if (chain := replay.session.chain(path, False)).edited_from:
+                chain.note_edit_during_run(was_there=chain.cursor == chain.edited_from)
 
 
 def _about(replay: Replay, tasks: list[Task]) -> Iterator[str]:
     yield f"Part of run {replay.run.id} of {replay.order.origin}."
     for index, task in enumerate(tasks):
         is_known = task.traits.cab and task.inputs.model is not None
-        command = command_line(task.argv, task.traits.cab.env) if is_known and task.traits.cab else ""
-        yield (f"{index}: " if len(tasks) > 1 else "") + f"step {task.name}" + (command and f": {command[:1000]}")
+        command = (
+            command_line(task.argv, task.traits.cab.env) if is_known and task.traits.cab else ""
+        )
+        yield (
+            (f"{index}: " if len(tasks) > 1 else "")
+            + f"step {task.name}"
+            + (command and f": {command[:1000]}")
+        )

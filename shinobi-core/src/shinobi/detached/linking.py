@@ -31,7 +31,11 @@ class Stage:
     """
 
     def __init__(
-        self, plan: Plan, flying: Collection[str], is_barred: Callable[[Task], bool], request: Callable[[Task], Hashable]
+        self,
+        plan: Plan,
+        flying: Collection[str],
+        is_barred: Callable[[Task], bool],
+        request: Callable[[Task], Hashable],
     ) -> None:
         self._plan, self._flying, self._is_barred = plan, flying, is_barred
         self._fronts: dict[Node, _Front | None] = {}

@@ -21,7 +21,6 @@ from shinobi.rerun.session import Session
 from shinobi.rerun.transaction import stored
 from shinobi.results import StepResult
 from shinobi.schema.templates import leaves
-from shinobi.store.claims import Claims
 from shinobi.store.journal import Record
 from shinobi.store.owner import Owner
 
@@ -31,7 +30,15 @@ _PLAIN = (str, int, float, PurePath)
 class Replay:
     """The plan and session of a detached run, as a process that had run it all would have them."""
 
-    def __init__(self, submission: Submission, order: Order, target: Target, part: str | None, *, dry: bool = False) -> None:
+    def __init__(
+        self,
+        submission: Submission,
+        order: Order,
+        target: Target,
+        part: str | None,
+        *,
+        dry: bool = False,
+    ) -> None:
         self.submission, self.order = submission, order
         chosen = with_choices(target, None, order.choices)
         self.make_plan: Callable[[], Plan] = planner(chosen, order.inputs, order.overrides)
@@ -39,7 +46,9 @@ class Replay:
         self.run = run = Run(order.settings, submission.run, part)
         run.within, run.may_fetch, run.keeps_manifest = order.engine, not dry, order.provenance
         self.session = Session(run, self.plan, order.choices, dry=dry)
-        self.call = Call(run, self.session, order.settings.backend.default, None, False, self.plan.overrides)
+        self.call = Call(
+            run, self.session, order.settings.backend.default, None, False, self.plan.overrides
+        )
         self.launcher: LinkingLauncher = vars(get_backend(order.engine))["launcher"]
         self.launcher.attach(run)
         self.launcher.token = submission.run[-8:]
@@ -53,6 +62,14 @@ class Replay:
         nodes = [self.plan.root, *self.plan.tasks()]
         constants = ([v for v in leaves(n.ref.params) if isinstance(v, _PLAIN)] for n in nodes)
         return hash_of([[node.name for node in nodes], *constants])
+
+    def refuse_another_shape(self) -> None:
+        """Raise unless the plan is the one that was submitted."""
+        if self.shape() != self.submission.load("", "shape")["shape"]:
+            raise RerunError(
+                "it builds other steps or constants when it is loaded again, as each job must;"
+                " make what varies (a time, a listing of files) an input"
+            )
 
     def describe_start(self, owner: Owner) -> Record:
         """For `join`, from the process that has claimed the data and opened it."""
@@ -71,17 +88,16 @@ class Replay:
         """Become a part of the run, under its claims."""
         session, run = self.session, self.run
         self.start = start = self.submission.load("", "start")
-        if not start:
-            raise RerunError("these scripts were only written out; use ninja compile --submit")
-        if self.shape() != self.submission.load("", "shape")["shape"]:
-            raise RerunError(UNSTEADY)
         session.approved, session.adopted = set(start["approved"]), set(start["adopted"])
-        session.given, session.redo, session.carried = set(start["given"]), start["redo"], start["chains"]
+        session.given, session.redo, session.carried = (
+            set(start["given"]),
+            start["redo"],
+            start["chains"],
+        )
         run.tick, run.recorder.job = start["tick"], self.launcher.own_job()
         run.recorder.host = os.uname().nodename
-        claims = Claims(run.id, session.target, run.workspace, Owner(*start["owner"]))
-        claims.inherit(start["claims"], start["read_only"])
-        session.holdings.claims = claims
+        session.holdings.owner = Owner(*start["owner"])
+        session.holdings.claims.inherit(start["claims"], start["read_only"])
         self.claimed = set(start["claims"])
 
     def begin(self, *, quiet: bool) -> None:
@@ -129,7 +145,9 @@ class Replay:
         """Of the datasets that this process has open."""
         return {path: chain.state() for path, chain in self.session.chains.items()}
 
-    def result_of(self, task: Task, result: StepResult, vouched: set[str], put_back: set[str]) -> Record:
+    def result_of(
+        self, task: Task, result: StepResult, vouched: set[str], put_back: set[str]
+    ) -> Record:
         """What `_take` needs. The sets are the session's from before the task."""
         session = self.session
         if (outputs := stored(result.outputs)) is None:
@@ -142,13 +160,7 @@ class Replay:
             "key": task.key,
             "cached": result.cached,
             "job": self.run.recorder.job,
-            "made": session.made_by.get(task, []),
+            "made": task.made,
             "vouched": sorted(session.vouched - vouched),
             "put_back": sorted(session.put_back - put_back),
         }
-
-
-UNSTEADY = (
-    "the recipe builds other steps or constants when it is loaded again, as each job must;"
-    " make what varies (a time, a listing of files) an input"
-)

@@ -73,7 +73,7 @@ class Sources:
             self.modules[name] = path
             if spec.origin:
                 self.files[path] = Path(path).read_bytes()
-                self._add_imports(spec.parent, self.files[path])
+                self._add_imports(spec.parent or "", self.files[path])
 
     def _add_imports(self, package: str, source: bytes) -> None:
         with suppress(SyntaxError):
@@ -104,7 +104,9 @@ class Sources:
         finally:
             _set_open(_opener(sources))
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: Any = None
+    ) -> ModuleSpec | None:
         """As a finder of `sys.meta_path`."""
         if (file := self.modules.get(name)) not in self.files:
             return None

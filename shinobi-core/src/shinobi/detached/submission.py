@@ -5,19 +5,16 @@ import os
 import pickle
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from shinobi import __version__
 from shinobi.config import Settings
 from shinobi.detached.sources import Sources
 from shinobi.rerun.choices import Choices
-from shinobi.store import STORE, durable
+from shinobi.store import durable
 from shinobi.store.journal import FORMAT, Record, StoreError, line_of, records_in
 from shinobi.store.ledger import Ledger
-from shinobi.store.runs import file_name
-
-SUBMISSIONS = f"{STORE}/submissions"
+from shinobi.store.runs import file_name, submission_directory
 
 
 class Order(NamedTuple):
@@ -37,7 +34,7 @@ class Submission:
     """Each file has one writer. Paths are relative to the workspace."""
 
     def __init__(self, run: str) -> None:
-        self.run, self.directory = run, f"{SUBMISSIONS}/{run}"
+        self.run, self.directory = run, submission_directory(run)
         self.scripts, self.output = f"{self.directory}/scripts", f"{self.directory}/output"
         #: There once the submitting process has nothing more to do.
         self.handed_over = f"{self.directory}/handed-over"
@@ -45,7 +42,7 @@ class Submission:
 
     def create(self) -> None:
         """Make the directories."""
-        durable.make_directory(os.path.abspath(SUBMISSIONS))
+        durable.make_directory(os.path.abspath(os.path.dirname(self.directory)))
         for name in ("scripts", "output", "jobs", "begun", "results", "verdicts"):
             os.makedirs(f"{self.directory}/{name}")
 
@@ -71,7 +68,9 @@ class Submission:
 
     def save(self, kind: str, name: str, record: Record) -> None:
         """One of "jobs", "begun" or "results"; with no `kind`, a file of the whole run."""
-        durable.replace(self._path(kind, name), line_of({"format": FORMAT, **record}), durable=kind != "jobs")
+        durable.replace(
+            self._path(kind, name), line_of({"format": FORMAT, **record}), durable=kind != "jobs"
+        )
 
     def load(self, kind: str, name: str) -> Record:
         """Empty if there is none."""
@@ -82,6 +81,15 @@ class Submission:
     def drop(self, kind: str, name: str) -> None:
         """If it is there."""
         durable.remove(self._path(kind, name))
+
+    def names(self, kind: str) -> set[str]:
+        """Those of the files of that kind."""
+        return set(durable.names_in(f"{self.directory}/{kind}"))
+
+    def tidy(self) -> None:
+        """Once the run is over, keep only what a person may want to read."""
+        for name in ("frozen", "start", "shape", "jobs", "begun", "results", "verdicts", "turns"):
+            durable.remove(f"{self.directory}/{name}")
 
     def _path(self, kind: str, name: str) -> str:
         return os.path.join(self.directory, kind, file_name(name))
@@ -98,35 +106,3 @@ class Submission:
             os.symlink(json.dumps(verdict), path)
             return None
         return bool(json.loads(os.readlink(path)))
-
-
-class Handle(NamedTuple):
-    """`.shinobi/RECIPE/handle.json`, which names a recipe's latest detached run."""
-
-    run: str
-    recipe: str
-    engine: str
-
-    def write(self) -> str:
-        """Returns its path."""
-        path = handle_path(self.recipe)
-        durable.make_directory(os.path.abspath(os.path.dirname(path)))
-        text = json.dumps({"format": FORMAT, **self._asdict()}, indent=1)
-        durable.replace(path, f"{text}\n".encode())
-        return path
-
-    @classmethod
-    def read(cls, path: str) -> "Handle":
-        """Raises StoreError if that is no handle."""
-        try:
-            fields = json.loads(Path(path).read_bytes())
-            if fields["format"] > FORMAT:
-                raise StoreError(f"a newer shinobi has written {path}; upgrade this one")
-            return cls(*(fields[name] for name in cls._fields))
-        except (ValueError, KeyError, TypeError):
-            raise StoreError(f"{path} is not the handle of a run; see ninja runs") from None
-
-
-def handle_path(recipe: str) -> str:
-    """Relative to the workspace."""
-    return f"{STORE}/{file_name(recipe)}/handle.json"

@@ -13,16 +13,17 @@ from shinobi.clusters import CommandError, Script, ask
 from shinobi.detached.control import Control
 from shinobi.detached.replay import Replay
 from shinobi.detached.sources import Sources
-from shinobi.detached.submission import Handle, Order, Submission
+from shinobi.detached.submission import Order, Submission
 from shinobi.detached.worker import glimpse
 from shinobi.engine.api import Target, open_data, run_within
 from shinobi.engine.jobs import identify, job_for, tool_of
 from shinobi.engine.pipeline import perform
-from shinobi.exceptions import BackendError, RecipeNotOffloadableError, ShinobiError, in_step
+from shinobi.exceptions import RecipeNotOffloadableError, ShinobiError, in_step
 from shinobi.offloading import obstacles
 from shinobi.plan import Mode, Task
 from shinobi.rerun.holdings import sweep_containers
 from shinobi.store import durable
+from shinobi.store.handles import Handle
 from shinobi.store.owner import Owner
 from shinobi.store.runs import file_name, new_run_id
 

@@ -41,16 +41,19 @@ def work(replay: Replay, name: str, job: Record) -> None:
         task.resources = Resources(**job["resources"])
     session = replay.session
     before = set(session.vouched), set(session.put_back)
+    is_reported = False
     try:
         with _opened(replay, task):
+            is_reported = True
             result = finish(perform(replay.call, task, run_within))
         if result and not result.success:
             raise CabRunError(result.failure_report)
+        is_reported = False
         record = replay.result_of(task, result, *before) if result else {"left": True}
     except Exception as error:
-        if task.name not in run.recorder.reported:
+        if not is_reported:
             run.recorder.lost(name, str(error))
-        submission.save("results", name, {"problem": str(error), "chains": replay.chain_states()})
+        submission.save("results", name, {"problem": str(error)})
         raise
     finally:
         session.close_records()
@@ -70,7 +73,9 @@ def _pass_over(replay: Replay, name: str) -> None:
                 raise problem
     else:
         replay.submission.save("results", name, {"postponed": True})
-        raise PostponedError(f"step {name!r} shares a path with an unfinished step; it is submitted again after that")
+        raise PostponedError(
+            f"step {name!r} shares a path with an unfinished step; it is submitted again after that"
+        )
 
 
 @contextmanager
@@ -83,14 +88,15 @@ def _opened(replay: Replay, task: Task) -> Iterator[None]:
             run.warn(notice)
     see_anew(access.path for access in task.accesses if access.path)
     _refuse_other_files(replay, task)
-    datasets = dict(footprint_of(task, session).datasets)
+    footprint = footprint_of(task, session)
+    datasets = footprint.datasets | {p: True for p in footprint.products if p in session.carried}
     for access in task.accesses if session.carried else ():
         if os.path.isdir(access.path) and access.path not in datasets:
             datasets = {p: False for p in session.carried if contains(access.path, p)} | datasets
     with ExitStack() as whole, ExitStack() as preparing:
         for path, writes in sorted(datasets.items()):
             (whole if writes else preparing).enter_context(_turn(replay, task, path))
-            if session.chain(path, writes).was_edited:
+            if session.chain(path, writes).edited_from:
                 raise in_step(task.name, _other_data(path, "has changed since the run's last step"))
         submission.save("begun", task.name, {"chains": replay.chain_states()})
         if task.has_patterns():

@@ -25,6 +25,7 @@ from shinobi.results import StepResult
 from shinobi.schema.annotations import values_of
 from shinobi.schema.scope import Cab, Scope
 from shinobi.schema.stepref import StepRef, scope_of
+from shinobi.store import REMOTE_RUN
 
 Target = Scope | StepRef
 
@@ -64,7 +65,7 @@ def run(
     if (caller := current.get()) and not caller.over:
         own = _with(target, backend=backend, cache=cache, cache_dir=cache_dir, sandbox=sandbox)
         name = caller.name_call(target.name)
-        return _run_within(caller, own, inputs, name, overrides=overrides, **options)
+        return run_within(caller, own, inputs, name, overrides=overrides, **options)
     choices = Choices(
         cache,
         cache_dir,
@@ -78,9 +79,7 @@ def run(
         force,
         overwrite_steps,
     )
-    make_plan = planner(
-        _with(target, backend=backend, cache=cache or None, sandbox=sandbox), inputs, overrides
-    )
+    make_plan = planner(with_choices(target, backend, choices), inputs, overrides)
     call = prepare(make_plan(), config, choices, **options)
     run = call.run
     run.keeps_manifest = run.settings.provenance.enabled if provenance is None else provenance
@@ -127,10 +126,15 @@ def prepare(
     keep_going: Any = False,
 ) -> Call:
     """A run of `plan` that has yet to claim or write anything."""
-    run = Run(config or load_settings())
+    run = Run(config or load_settings(), os.environ.pop(REMOTE_RUN, None))
     run.may_fetch = not dry
     session = Session(run, plan, choices, dry=dry)
     return Call(run, session, run.settings.backend.default, max_workers, keep_going, plan.overrides)
+
+
+def with_choices(target: Target, backend: str | None, choices: Choices) -> Target:
+    """The target of a call from outside."""
+    return _with(target, backend=backend, cache=choices.cache or None, sandbox=choices.sandbox)
 
 
 def _with(target: Target, **options: Any) -> Target:
@@ -142,19 +146,25 @@ def _with(target: Target, **options: Any) -> Target:
     return scope if isinstance(target, Scope) else target.model_copy(update={"step": scope})
 
 
+def open_data(call: Call, make_plan: Callable[[], Plan], inputs: Mapping[str, Any]) -> None:
+    """Claim what the run needs, and refuse it now if it would have to be refused later."""
+    session, plan = call.session, call.session.plan
+    session.claim()
+    if not call.keep_going:
+        check_given_paths(plan, inputs)
+    if session.needs_rehearsal():
+        from shinobi.engine.rehearsal import rehearse
+
+        rehearse(make_plan, call)
+    session.open_chains()
+
+
 def _run_claimed(
     call: Call, make_plan: Callable[[], Plan], inputs: Mapping[str, Any]
 ) -> StepResult:
     session, plan, complete = call.session, call.session.plan, False
     try:
-        session.claim()
-        if not call.keep_going:
-            check_given_paths(plan, inputs)
-        if session.needs_rehearsal():
-            from shinobi.engine.rehearsal import rehearse
-
-            rehearse(make_plan, call)
-        session.open_chains()
+        open_data(call, make_plan, inputs)
         result = _execute(plan, call)
         call.run.failed = not result.success
         if result.success:
@@ -168,7 +178,7 @@ def _run_claimed(
             session.close(complete=complete)
 
 
-def _run_within(
+def run_within(
     caller: Attempt,
     target: Target,
     inputs: dict[str, Any],
@@ -207,7 +217,7 @@ def _run_within(
 
 
 def _execute(plan: Plan, call: Call) -> StepResult:
-    scheduler = Scheduler(plan, call, partial(perform_with_retries, call, caller=_run_within))
+    scheduler = Scheduler(plan, call, partial(perform_with_retries, call, caller=run_within))
     try:
         scheduler.run()
     except KeyboardInterrupt:

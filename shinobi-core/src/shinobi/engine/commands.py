@@ -13,7 +13,6 @@ from shinobi.backends import Job, PairedBackend
 from shinobi.backends.pairing import STREAMS
 from shinobi.engine.attempt import Attempt
 from shinobi.engine.jobs import job_for, with_mounts
-from shinobi.plan import Task
 from shinobi.policies import command_line
 from shinobi.results import BackendRun
 from shinobi.schema.scope import Cab
@@ -56,16 +55,16 @@ async def run_job(
         run.interrupts.job_ended(job.name)
     if not backend.launcher.local:
         run.exits[task] = ended
-        _see_anew(task)
+        see_anew(access.path for access in task.accesses if access.path and access.writes())
     if ended.remark:
         run.warn(f"step {task.name!r}: {ended.remark}")
     stdout, stderr = map(attempt.captured, STREAMS)
     return BackendRun(ended.returncode, stdout, stderr, reason=ended.reason)
 
 
-def _see_anew(task: Task) -> None:
+def see_anew(paths: Iterable[str]) -> None:
     """NFS shows what another host has written to a file or directory only once that is opened."""
-    written = {access.path for access in task.accesses if access.path and access.writes()}
+    written = set(paths)
     inside = (f"{top}/{n}" for path in written for top, _, names in os.walk(path) for n in names)
     for path in chain({".", *map(os.path.dirname, written)}, written, inside):
         with suppress(OSError):

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from shinobi.backends.capture import Capture
 from shinobi.backends.pairing import STREAMS
+from shinobi.cache import ProvenanceKey
 from shinobi.config import LogConfig
 from shinobi.plan import Close, Group, Node
 from shinobi.results import StepResult
@@ -56,6 +57,8 @@ def _output_keys(close: Close) -> dict[str, Any]:
             if isinstance(source, OutputRef):
                 result = close.opening.members[source.step].end.result
                 keys[field] = result and result.provenance_key(source.field)
+                if source.selection and isinstance(key := keys[field], str):
+                    keys[field] = ProvenanceKey(key, source.field, None, source.selection)
     return keys
 
 

@@ -57,16 +57,20 @@ class Verdicts:
             outer_is_over |= bool(before and getattr(before.outputs, level.sentinel_field))
             if level.decides:
                 value = getattr(result.outputs, level.sentinel_field, None)
-                over = outer_is_over or self._announce(prefix + level.loop, level, value)
+                over = outer_is_over or self._announce(node, prefix + level.loop, level, value)
                 verdicts[level.sentinel_field] = over
         if verdicts:
             outputs = result.outputs.model_copy(update=verdicts)
             group.verdicts[node.ref.name] = replace(result, outputs=outputs)
 
-    def _announce(self, loop: str, level: LoopIteration, value: Any) -> bool:
+    def _announce(self, node: Node, loop: str, level: LoopIteration, value: Any) -> bool:
         over = has_converged(value) and (value is True or self._is_fresh(loop, value))
         if self._session.rehearsing:
             return over
+        if (ask := self._session.first_verdict) and (
+            first := ask(f"{node.name} {loop}", over)
+        ) is not None:
+            return first
         if over:
             self._run.tell(f"loop {loop!r} converged in round {level.index}")
         elif level.final:

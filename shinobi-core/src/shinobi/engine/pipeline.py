@@ -2,7 +2,7 @@
 
 import os
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
@@ -94,6 +94,7 @@ async def _execute(
         return attempt.failed(result)
     attempt.end("ok")
     result.code_digest = hash_of(code) if (code := transaction.manifest["code"]) else None
+    result.bundle_inventories = _inventories(task, result.outputs)
     transaction.products.commit()
     result.cache_key = task.key if transaction.session.option(task, "cache") else None
     return result
@@ -124,9 +125,18 @@ def reused_result(call: Call, transaction: Transaction, inputs: BaseModel, hit: 
         cached=True,
         kind=task.kind,
         resources=task.resources,
+        bundle_inventories=_inventories(task, hit.outputs),
         cache_key=task.key,
         **runtime_details(call, task, transaction.tool),
     )
+
+
+def _inventories(task: Task, outputs: BaseModel) -> list[dict[str, Any]] | None:
+    if not task.families:
+        return None
+    from shinobi.schema.families import bundle_inventories
+
+    return bundle_inventories(outputs)
 
 
 def _validate(task: Task) -> BaseModel:

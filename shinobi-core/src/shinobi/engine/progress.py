@@ -22,8 +22,9 @@ Outcome = StepResult | BaseException
 class Progress:
     """The state of one plan. Not thread-safe: the scheduler holds a lock around each call."""
 
-    def __init__(self, plan: Plan, session: Session) -> None:
+    def __init__(self, plan: Plan, session: Session, *, quiet: bool = False) -> None:
         self.plan, self._run, self._rehearsing = plan, session.run, session.rehearsing
+        self._records = not (quiet or session.rehearsing)
         #: Tasks that wait only for a worker and the budget, in order of position.
         self.ready: list[Task] = []
         self.failures: list[tuple[Node, Outcome]] = []
@@ -98,7 +99,7 @@ class Progress:
             if group.length != len(group.members) or any(n.ghost for n in group.members.values()):
                 for node in self.plan.expand(group):
                     self._release(node)
-                if not self._rehearsing:
+                if self._records:
                     self._run.recorder.expanded(self.plan, group)
         self._complete(group, None)
 
@@ -119,7 +120,7 @@ class Progress:
         if node.stand_in and node.stand_in.result:
             inputs = node.scope.inputs_model.model_construct(**_known(node))
             result = passthrough_result(node.ref, node.stand_in.result, inputs)
-        if isinstance(node, Task) and not self._rehearsing:
+        if isinstance(node, Task) and self._records:
             self._run.recorder.skipped(node)
             if not node.ghost:
                 self._run.emit(events.StepFinished(self._run.id, node.name, "skipped"))
@@ -168,7 +169,7 @@ class Progress:
                 if other.state is State.WAITING:
                     other.state = State.DEAD
                     dead.append(other)
-        if not self._rehearsing:
+        if self._records:
             self._run.recorder.abandoned(dead)
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from shinobi import __version__
+from shinobi.backends import Exit
 from shinobi.events import StepFinished
 from shinobi.plan import Close, Group, Node, Plan, Task
 from shinobi.policies import command_line
@@ -123,12 +124,22 @@ class Recorder:
         """Those of these that haven't run now never will."""
         self._write({"type": "abandoned", "time": time.time(), "steps": [n.name for n in nodes]})
 
+    def lost(self, step: str, problem: str, ended: Exit | None = None) -> None:
+        """A step has failed outside the pipeline: before it, or with its whole job."""
+        record = {"type": "step-end", "step": step, "time": time.time(), "status": "failed"}
+        job, host = (ended.job, ended.host) if ended else (self.job, self.host)
+        self._write(record | {"problem": problem.partition("\n")[0], "job": job, "host": host})
+
+    def outcome(self, outputs: Mapping[str, Any], problem: str | None) -> None:
+        """What the run gave, or the error that ended it."""
+        if outputs or problem:
+            self._write({"type": "outcome", "outputs": _values(outputs), "problem": problem})
+
     def close(
         self, status: str, seconds: float, outputs: Mapping[str, Any], problem: str | None
     ) -> None:
         """The last record is short, since a listing reads only the journal's end."""
-        if outputs or problem:
-            self._write({"type": "outcome", "outputs": _values(outputs), "problem": problem})
+        self.outcome(outputs, problem)
         end = {"type": "run-end", "status": status, "seconds": round(seconds, 3)}
         self._write(end | {"time": time.time()})
 

@@ -47,6 +47,8 @@ class Run:
         self.recorder = Recorder(self.record, part)
         #: If set, other processes go on with the run, and one of them calls `runs.end_run`.
         self.detached = False
+        #: The launcher whose job this process is, or stands for. Its steps then run right here.
+        self.within: str | None = None
         self.may_fetch = True
         #: If the run keeps a manifest: each call, with its tasks.
         self.calls: list[tuple[Call, list[Task]]] = []
@@ -64,7 +66,8 @@ class Run:
         self._complaints: set[str] = set()
         # Listeners hear only of runs that start; dry runs and maintenance speak for themselves.
         self._is_announced = False
-        self._tick: int | None = None
+        #: What `start_time` gives, once it has been taken.
+        self.tick: int | None = None
 
     @cached_property
     def budget(self) -> Budget:
@@ -74,7 +77,8 @@ class Run:
     def backend(self, name: str) -> Any:
         """The run's one backend of that name."""
         if name not in self._backends:
-            backend = get_step_backend(name)
+            launcher, _, runtime = name.partition("+")
+            backend = get_step_backend((runtime or "native") if launcher == self.within else name)
             if isinstance(backend, PairedBackend):
                 backend.runtime.settings, backend.runtime.may_fetch = self.settings, self.may_fetch
                 backend.launcher.attach(self)
@@ -96,9 +100,10 @@ class Run:
         began, problem = time.monotonic(), None
         status: events.RunStatus = "failed"
         with watchdog.marking(), self.interrupts.listening():
-            subscribe = self._subscribers.append
             self.emit(
-                events.RunStarted(self.id, target, self.settings, narrate, self.part, subscribe)
+                events.RunStarted(
+                    self.id, target, self.settings, narrate, self.part, self.subscribe
+                )
             )
             self._is_announced = True
             self._open_journal(self.recorder.header(target, origin, owner))
@@ -135,6 +140,10 @@ class Run:
             where = f"{self.workspace}/.shinobi"
             self.warn(f"this run keeps no record and no logs: {where}: {error.strerror}")
 
+    def subscribe(self, subscriber: Callable[[Record], None]) -> None:
+        """Have it given each record from now on."""
+        self._subscribers.append(subscriber)
+
     def record(self, record: Record, *, durable: bool = False) -> None:
         """Add to the journal, if there is one. A full disk stops only what must be `durable`."""
         for subscriber in self._subscribers:
@@ -169,11 +178,11 @@ class Run:
 
     def start_time(self) -> int:
         """A file system time, taken at the first call, before which all old files were made."""
-        if self._tick is None:
-            self._tick = time.time_ns()
+        if self.tick is None:
+            self.tick = time.time_ns()
             with suppress(OSError):
-                self._tick = clock.next_tick(self.journal.path) if self.journal else self._tick
-        return self._tick
+                self.tick = clock.next_tick(self.journal.path) if self.journal else self.tick
+        return self.tick
 
     def emit(self, event: events.Event) -> None:
         """Tell every listener."""

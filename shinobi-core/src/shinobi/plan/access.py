@@ -6,6 +6,7 @@ from enum import Enum
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from shinobi.exceptions import ParameterError
 from shinobi.schema.annotations import path_fields
 from shinobi.schema.decorators import PyFunction
 from shinobi.schema.params import NO_META, Mutability
@@ -211,6 +212,10 @@ def member_accesses(
         for member in candidates(read.family, inputs) or ():
             needed = member.rule.required and not member.regex
             for path in [path for path, _ in member.present()] if member.regex else [member.path]:
+                if os.path.exists(path) and os.path.isdir(path) != (read.member == "directory"):
+                    if member.regex:
+                        continue
+                    raise ParameterError(f"{path} is not a {read.member}, as {field} declares")
                 found.append(
                     Access(os.path.realpath(path), Mode.READ, field, path, needed, kept=True)
                 )

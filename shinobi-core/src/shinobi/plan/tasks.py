@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -82,6 +83,8 @@ class Task(Node):
         self.blocked: list[Task] = []
         #: The possible members of each product family; None while they can't be told.
         self.families: dict[str, list[Candidate] | None] = {}
+        #: Its products, once it has run or been reused.
+        self.made: Sequence[str] = ()
         #: Tasks that ran beside it, and might have made files that match its patterns.
         self.neighbours: list[Task] = []
 

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Collection
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from shinobi.exceptions import DatasetLifecycleUnavailableError, RerunError
@@ -11,10 +12,16 @@ from shinobi.plan import Task
 from shinobi.store import eviction
 from shinobi.store.dataset import EDITED, FOUND, Dataset, History, Version
 from shinobi.store.fingerprints import Tree, digest, size_of
-from shinobi.store.journal import StoreError
+from shinobi.store.journal import Record, StoreError
 
 if TYPE_CHECKING:
     from shinobi.rerun.session import Session
+
+
+_CARRIED = (
+    "cursor", "obstacle", "spoilt", "movers", "used",
+    "_start", "_adopted", "_has_written", "_has_begun", "_handed_over", "_left",
+)  # fmt: skip
 
 
 class ConflictError(RerunError):
@@ -47,10 +54,29 @@ class Chain:
         self._handed_over = ""
         #: The version that each step has left in this run, whether it ran or was reused.
         self._left: dict[str, str] = {}
+        #: The version that another job left, if someone else has changed the data since.
+        self.edited_from: str | None = None
         self._lock = threading.Lock()
         self._protected = set(dataset.snapshots.saved) if dataset.ledger.writable else set()
         if not afresh:
             self._take_up()
+
+    def state(self) -> Record:
+        """Plain data, from which another process can `carry_on`."""
+        dataset = self.dataset
+        own = {name: getattr(self, name) for name in _CARRIED}
+        found = {"head": dataset.head, "edits": dataset.state.get("edits", 0)}
+        return own | found | {"writes": dataset.claimed_to_write, "protected": [*self._protected]}
+
+    def carry_on(self, state: Record) -> None:
+        """Be the chain whose `state` that is."""
+        dataset = self.dataset
+        vars(self).update({name: copy(state[name]) for name in _CARRIED})
+        self._protected = set(state["protected"])
+        # Other jobs move the head too, but only the ledger can tell that it was one of them.
+        is_ours = dataset.ledger.writable and dataset.state.get("edits", 0) == state["edits"]
+        if dataset.head != state["head"] and not is_ours:
+            self.edited_from = state["head"]
 
     @property
     def history(self) -> History | None:
@@ -200,7 +226,7 @@ class Chain:
         with self._lock:
             dataset, was_there = self.dataset, self.cursor == self.dataset.head
             if dataset.sync():
-                self._note_edit_during_run(was_there)
+                self.note_edit_during_run(was_there)
             try:
                 self.check()
             except ConflictError:
@@ -221,7 +247,8 @@ class Chain:
         row = self.dataset.version(version)
         return f"what step {row.step!r} left" if row and row.recipe else "what it was at the start"
 
-    def _note_edit_during_run(self, was_there: bool) -> None:
+    def note_edit_during_run(self, was_there: bool) -> None:
+        """`was_there` says that the edit was made on the cursor's version."""
         dataset, history = self.dataset, self.history
         problem = f"{dataset.shown} changed during the run, and not by a step that declares it"
         if not was_there:

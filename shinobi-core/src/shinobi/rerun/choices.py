@@ -50,6 +50,8 @@ class Selection:
         nodes = list(plan.nodes()) if choices.selects else []
         self._only = steps_named(choices.only, nodes)
         self._force = steps_named(choices.force, nodes)
+        #: While this is set, no step runs.
+        self.only_reuses = False
         self._first: Position | None = None
         self._last: Position | None = None
         if pattern := steps_named(choices.from_step, nodes):
@@ -65,6 +67,12 @@ class Selection:
 
     def role(self, node: Node) -> Role:
         """That of one step."""
+        role = self._chosen(node)
+        if self.only_reuses:
+            return Role.OMITTED if role in (Role.FORCED, Role.OMITTED) else Role.REUSE_ONLY
+        return role
+
+    def _chosen(self, node: Node) -> Role:
         if self._last is not None and node.position > self._last:
             return Role.OMITTED
         if self._force and self._force.fullmatch(node.name):

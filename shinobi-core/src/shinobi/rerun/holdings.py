@@ -46,6 +46,8 @@ class Holdings:
         self.news: dict[str, str | None] = {}
         #: When a claim was last taken.
         self.claimed_at = time.time()
+        #: Whose life the claims go by, if not this process's.
+        self.owner: Owner | None = None
         self._ledgers: dict[str, set[str]] = {}
 
     @cached_property
@@ -53,7 +55,7 @@ class Holdings:
         """Made on first use: a run that touches no path needs none."""
         from shinobi.store.claims import Claims
 
-        return Claims(self._run.id, self._target, self._run.workspace)
+        return Claims(self._run.id, self._target, self._run.workspace, self.owner)
 
     def has_ledger(self, path: str) -> bool:
         """Whether some run has recorded versions of `path`."""

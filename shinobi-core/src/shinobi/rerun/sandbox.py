@@ -41,6 +41,8 @@ class Sandbox:
     def prepare(self) -> dict[str, Any]:
         """Make the directory. Returns the inputs as the step must get them there."""
         task = self._task
+        # An earlier try of the step may have left one.
+        durable.remove(self.path)
         os.makedirs(self.path)
         for directory, _ in declared_output_dirs(task.scope, task.inputs.values):
             if _stays_inside(directory) and str(directory) not in self._products:

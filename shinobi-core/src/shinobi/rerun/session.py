@@ -3,6 +3,7 @@
 import os
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from shinobi.rerun.holdings import Holdings, Need
 from shinobi.rerun.targets import Overwrites, targets_of
 from shinobi.schema.paths import declared_output_dirs
 from shinobi.store.fingerprints import Tree
+from shinobi.store.journal import Record
 from shinobi.store.records import Records
 
 if TYPE_CHECKING:
@@ -55,6 +57,9 @@ class Session:
         #: In a dry run, why the real one would stop.
         self.refusals: list[ShinobiError] | None = [] if dry else None
         self.tools: dict[Any, str] = {}
+        #: In a detached run: each dataset as other jobs have left it, and their verdicts on loops.
+        self.carried: dict[str, Record] = {}
+        self.first_verdict: Callable[[str, bool], bool | None] | None = None
         self._records: dict[str, Records] = {}
         self._warned: set[str] = set()
         self._tables: dict[str, str] = {}
@@ -95,7 +100,8 @@ class Session:
         directory = self.option(task, "cache_dir")
         if directory not in self._records:
             place = os.path.join(self.run.workspace, os.path.expanduser(directory))
-            self._records.setdefault(directory, Records.of(place, self.target, self.run.id))
+            writer = self.run.id + (f"-{os.urandom(4).hex()}" if self.run.within else "")
+            self._records.setdefault(directory, Records.of(place, self.target, writer))
         return self._records[directory]
 
     def relative(self, path: str) -> str:
@@ -190,12 +196,14 @@ class Session:
 
         with self._lock:
             is_new = path not in self.holdings.datasets
-            dataset = self.holdings.open(
-                path, writes or (is_new and self._has_history(path)), known
-            )
+            carried = self.carried.get(path, {})
+            writes = writes or carried.get("writes") or (is_new and self._has_history(path))
+            dataset = self.holdings.open(path, writes, known)
             if path not in self.chains:
-                afresh = path in self.adopted or path in self.made
+                afresh = bool(carried) or path in self.adopted or path in self.made
                 self.chains[path] = Chain(dataset, self, afresh=afresh)
+                if carried:
+                    self.chains[path].carry_on(carried)
             self.chains[path].dataset = dataset
             return self.chains[path]
 
@@ -252,13 +260,17 @@ class Session:
                 chain.provide()
             chain.save_result()
 
+    def close_records(self) -> None:
+        """End this process's part of the step cache."""
+        while self._records:
+            self._records.popitem()[1].close()
+
     def close(self, *, complete: bool) -> None:
         """Record how the run ended, and give up its claims."""
         try:
             for chain in self.chains.values():
                 chain.finish(complete=complete)
-            for records in self._records.values():
-                records.close()
+            self.close_records()
         except OSError as error:
             self.run.warn(f"the records of this run could not be tidied: {error.strerror}")
         finally:

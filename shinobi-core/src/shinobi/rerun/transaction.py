@@ -197,9 +197,7 @@ class Transaction:
         if len(record["before"]) + len(record["tools"]) > len(self.inputs()):
             # What its calls read is part of what it depends on.
             task.key = manifest.hash_of((task.key, record["before"], record["tools"]))
-        record.update(
-            step=task.name, key=task.key, manifest=self.manifest, outputs=_stored(outputs)
-        )
+        record.update(step=task.name, key=task.key, manifest=self.manifest, outputs=stored(outputs))
         if record["outputs"] is None:
             record["spoilt"] = "its outputs can't be stored as JSON"
         if sentinels:
@@ -241,10 +239,11 @@ class Transaction:
 
     def _conclude(self, record: Record) -> None:
         session, self.task.key, self.concluded = self.session, record["key"], record
-        for path, (version, _) in record["products"].items():
-            if version not in (ABSENT, PRESENT):
-                session.made[session.absolute(path)] = self.task
-                session.put_back.discard(session.absolute(path))
+        if products := record["products"].items():
+            made = (path for path, (version, _) in products if version not in (ABSENT, PRESENT))
+            self.task.made = list(map(session.absolute, made))
+            session.made.update(dict.fromkeys(self.task.made, self.task))
+            session.put_back.difference_update(self.task.made)
         if self._parent:
             self._parent._absorb(record, self._tool)
 
@@ -293,7 +292,7 @@ class Transaction:
         return [note for note in notes if note]
 
 
-def _stored(outputs: BaseModel) -> dict[str, Any] | None:
+def stored(outputs: BaseModel) -> dict[str, Any] | None:
     """Plain data from which the same outputs can be had again; None if there is none."""
     values = values_of(outputs)
     try:

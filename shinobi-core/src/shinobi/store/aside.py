@@ -8,7 +8,7 @@ from contextlib import suppress
 from shinobi.lifecycle import lifecycle_of
 from shinobi.store import STORE, durable
 from shinobi.store.journal import Record, line_of, records_in
-from shinobi.store.runs import journal_path
+from shinobi.store.runs import file_name, journal_paths
 
 #: Earlier products, while their step runs again. Those that someone edited stay there.
 KEPT = "kept"
@@ -81,9 +81,18 @@ def undo(
     return places
 
 
-def undo_dead_run(workspace: str, run: str) -> list[str]:
-    """Undo the steps that a killed run left open. Returns what to tell the user."""
-    journal, notices = os.path.join(workspace, journal_path(run)), []
+def undo_dead_run(workspace: str, run: str, part: str | None = None) -> list[str]:
+    """Undo the steps that a killed run, or that part of it, left open. Returns what to tell."""
+    journals = journal_paths(run, workspace)
+    if part:
+        journals = [
+            path for path in journals if path.rsplit(".", 2)[0].endswith(f"/{file_name(part)}")
+        ]
+    return [notice for journal in journals for notice in _undo_journal(journal, workspace, run)]
+
+
+def _undo_journal(journal: str, workspace: str, run: str) -> list[str]:
+    notices = []
     unfinished: dict[str, list[Record]] = {}
     with suppress(FileNotFoundError, PermissionError), open(journal, "r+b") as file:
         for record in records_in(file):

@@ -6,7 +6,7 @@ must see the other, and withdraws. So there is no lock that a crash could leave 
 
 import errno
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -41,7 +41,7 @@ class Claim(NamedTuple):
 
     def describe(self) -> str:
         """For a message."""
-        return f"run {self.run} of {self.target!r} (process {self.owner.pid} on {self.owner.host})"
+        return f"run {self.run} of {self.target!r} ({self.owner.describe()})"
 
     def publish(self) -> None:
         """Write it, in place of any earlier one of its run."""
@@ -57,6 +57,18 @@ def claims_in(directory: str) -> Iterator[Claim]:
             for record in records_in(lines) if name.endswith(".json") else ():
                 fields = {name: record[name] for name in Claim._fields}
                 yield Claim(**fields)._replace(file=file, owner=Owner(*record["owner"]))
+
+
+def _file(directory: str, name: str) -> str:
+    return os.path.join(directory, STORE, "claims", f"{name}.json")
+
+
+def withdraw(run: str, directories: Iterable[str]) -> None:
+    """Give up what any process of that run has claimed in these."""
+    for directory in directories:
+        for claim in claims_in(directory):
+            if claim.run == run:
+                durable.remove(claim.file)
 
 
 class Rival(NamedTuple):
@@ -75,31 +87,43 @@ class Rival(NamedTuple):
 class Claims:
     """Those of one run."""
 
-    def __init__(self, run: str, target: str, workspace: str) -> None:
-        self._blank = Claim("", run, target, workspace, Owner.this_process(), watchdog.marker, {})
-        self._held: dict[str, dict[str, bool]] = {}
+    def __init__(self, run: str, target: str, workspace: str, owner: Owner | None = None) -> None:
+        owner = owner or Owner.this_process()
+        self._blank = Claim("", run, target, workspace, owner, watchdog.marker, {})
+        self._name = run
+        self.held: dict[str, dict[str, bool]] = {}
         #: Directories in which we can keep nothing.
         self.read_only: set[str] = set()
         #: Claims of dead runs, which it is now our turn to clean up after.
         self.dead: list[Claim] = []
 
+    def inherit(self, held: Wanted, read_only: Iterable[str]) -> None:
+        """Be one of the run's many processes. What it adds is published in a file of its own."""
+        self.held = {directory: dict(paths) for directory, paths in held.items()}
+        self.read_only.update(read_only)
+        self._name += f".{os.urandom(4).hex()}"
+
+    def is_published(self, directory: str) -> bool:
+        """Whether this host sees the claim that the run's first process has made there."""
+        return os.path.exists(_file(directory, self._blank.run))
+
     def holds_any(self) -> bool:
         """Whether waiting for another run could deadlock."""
-        return any(self._held.values())
+        return any(self.held.values())
 
     def take(self, wanted: Wanted) -> Rival | None:
         """Add all of `wanted`, or else none and say who is in the way."""
-        before = dict(self._held)
+        before = dict(self.held)
         self.dead = []
         for directory in sorted(wanted):
-            held = self._held.get(directory, {})
+            held = self.held.get(directory, {})
             paths = held | {
                 path: writes or held.get(path, False) for path, writes in wanted[directory].items()
             }
-            if (paths != held or directory not in self._held) and (
+            if (paths != held or directory not in self.held) and (
                 rival := self._try(directory, paths)
             ):
-                for each in [each for each in self._held if self._held[each] != before.get(each)]:
+                for each in [each for each in self.held if self.held[each] != before.get(each)]:
                     self._publish(each, before.get(each))
                 self.dead = []
                 return rival
@@ -135,18 +159,18 @@ class Claims:
             with suppress(PermissionError):
                 durable.remove(claim.file)
         self.dead = []
-        for directory, paths in list(self._held.items()):
+        for directory, paths in list(self.held.items()):
             if _RECOVERY in paths:
                 self._publish(directory, {p: w for p, w in paths.items() if p != _RECOVERY})
 
     def _publish(self, directory: str, paths: dict[str, bool] | None) -> None:
-        file = os.path.join(directory, STORE, "claims", f"{self._blank.run}.json")
+        file = _file(directory, self._name)
         if paths is None:
-            del self._held[directory]
+            del self.held[directory]
             with suppress(OSError):
                 os.unlink(file)
             return
-        self._held[directory] = paths
+        self.held[directory] = paths
         try:
             if os.path.isdir(directory) and directory not in self.read_only:
                 durable.make_directory(os.path.dirname(file))
@@ -160,5 +184,5 @@ class Claims:
 
     def release(self) -> None:
         """Give up all."""
-        for directory in list(self._held):
+        for directory in list(self.held):
             self._publish(directory, None)

@@ -1,8 +1,15 @@
 """Telling whether the process that wrote something is still alive."""
 
 import os
+import time
 from functools import cache
 from typing import NamedTuple
+
+from shinobi.backends.sites import Address, site_at
+from shinobi.exceptions import BackendError
+
+_TRUSTED_SECONDS = 10
+_asked: dict[str, tuple[float, bool | None]] = {}
 
 
 def _read(path: str) -> str:
@@ -26,14 +33,30 @@ def _machine() -> tuple[str, str, str]:
     return os.uname().nodename, _read("/proc/sys/kernel/random/boot_id"), pids
 
 
+def _has_jobs(address: Address) -> bool | None:
+    """None if that can't be told. A scheduler isn't asked again at once, unless it said no."""
+    key, now = repr(address), time.monotonic()
+    if now > _asked.get(key, (0, None))[0]:
+        try:
+            live = site_at(address).live()
+            if not (address["job"] in live if "job" in address else live):
+                return False
+            _asked[key] = now + _TRUSTED_SECONDS, True
+        except BackendError:
+            _asked[key] = now + _TRUSTED_SECONDS, None
+    return _asked[key][1]
+
+
 class Owner(NamedTuple):
-    """One process on one host."""
+    """One process on one host and, for a detached run, the jobs that it has handed over to."""
 
     host: str
     boot: str
     namespace: str
     pid: int
     start: str
+    #: Of the jobs. Its file "handed_over" ends the process's part; its "job" picks one of them.
+    address: Address | None = None
 
     @classmethod
     def this_process(cls) -> "Owner":
@@ -42,10 +65,24 @@ class Owner(NamedTuple):
 
     def is_visible(self) -> bool:
         """Whether this process could see it, were it running."""
-        return self[:3] == _machine()
+        return _has_jobs(self.address) is not None if self.address else self[:3] == _machine()
+
+    def describe(self) -> str:
+        """For a message."""
+        return (
+            f"jobs on {self.address['site']}"
+            if self.address
+            else f"process {self.pid} on {self.host}"
+        )
 
     def is_dead(self) -> bool:
-        """True only on proof. A process that we can't see counts as alive."""
+        """True only on proof. A process or a job that we can't see counts as alive."""
+        if address := self.address:
+            is_handed_over = os.path.exists(address["handed_over"]) or self._has_ended()
+            return is_handed_over and _has_jobs(address) is False
+        return self._has_ended()
+
+    def _has_ended(self) -> bool:
         host, boot, namespace = _machine()
         if self.host != host:
             return False

@@ -5,9 +5,11 @@ import re
 import time
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
-from shinobi.exceptions import shortlist, unknown
+from shinobi.backends.sites import site_at
+from shinobi.exceptions import BackendError, shortlist, unknown
 from shinobi.store import STORE
 from shinobi.store.journal import Record, StoreError, line_of, records_in
 from shinobi.store.owner import Owner
@@ -66,23 +68,47 @@ class RunRecord(NamedTuple):
     @classmethod
     def read(cls, run: str) -> "RunRecord":
         """From the two ends of its journal."""
-        with open(journal_path(run), "rb") as file:
-            first: Record = next(records_in([file.readline()]), {})
-            started = first.get("time") or os.fstat(file.fileno()).st_mtime
-            file.seek(max(file.seek(0, os.SEEK_END) - 4096, 0))
-            # Whoever cleans up after a step that was cut off writes after the end.
-            ends = (line for line in reversed(file.readlines()) if b'"type":"run-end"' in line)
-            last: Record = next(records_in(ends), {})
-        if last.get("type") == "run-end":
+        first, last, started = _ends(run)
+        status = "killed"
+        if first and not last:
+            if (owner := Owner(*first["owner"])).address:
+                with suppress(BackendError):
+                    site_at(owner.address).fetch()
+                last = _ends(run)[1]
+            if not last and not owner.is_dead():
+                status = "running"
+            # It may have ended just now.
+            last = _ends(run)[1]
+        if last:
             return cls(run, first.get("target", ""), started, last["status"], last["seconds"])
-        alive = first and not Owner(*first["owner"]).is_dead()
-        return cls(run, first.get("target", ""), started, "running" if alive else "killed", None)
+        return cls(run, first.get("target", ""), started, status, None)
 
 
-def end_run(run: str, status: str) -> None:
+def _ends(run: str) -> tuple[Record, Record, float]:
+    """The first record, any that ends the run, and when the run began."""
+    with open(journal_path(run), "rb") as file:
+        first: Record = next(records_in([file.readline()]), {})
+        started = first.get("time") or os.fstat(file.fileno()).st_mtime
+        file.seek(max(file.seek(0, os.SEEK_END) - 4096, 0))
+        # Whoever cleans up after a step that was cut off writes after the end.
+        ends = (line for line in reversed(file.readlines()) if b'"type":"run-end"' in line)
+        return first, next(records_in(ends), {}), started
+
+
+def owner_of(run: str) -> Owner | None:
+    """What the run lives as long as."""
+    return Owner(*first["owner"]) if (first := _ends(run)[0]) else None
+
+
+def submission_directory(run: str) -> str:
+    """That of a detached run, relative to the workspace."""
+    return f"{STORE}/submissions/{run}"
+
+
+def end_run(run: str, status: str, seconds: float | None = None) -> None:
     """End a run that another process began. Nothing else may be writing its first file."""
     now = time.time()
-    seconds = round(max(now - RunRecord.read(run).started, 0), 3)
+    seconds = seconds or round(max(now - _ends(run)[2], 0), 3)
     end = {"type": "run-end", "status": status, "seconds": seconds, "time": now}
     with open(journal_path(run), "ab") as file:
         file.write(b"\n" + line_of(end))
