@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from engines import ENGINES, use_engine
+from cluster_kit import Slurm
+from engines import ENGINES, use_cluster, use_engine
 from shinobi import testing
 
 settings.register_profile(
@@ -78,3 +79,16 @@ def engine(request, workspace, monkeypatch):
     """Each real container engine in turn, as the default backend."""
     monkeypatch.setenv("SHINOBI_BACKEND__DEFAULT", request.param)
     return use_engine(request.param, monkeypatch)
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch, workspace):
+    """The test bed's, with programs that can be made to misbehave."""
+    use_cluster("slurm")
+    (tmp_path / "bin").mkdir()
+    cluster = Slurm(tmp_path / "bin")
+    monkeypatch.setenv("PATH", f"{cluster.bin}:{os.environ['PATH']}")
+    monkeypatch.setenv("SHINOBI_SLURM__POLL_SECONDS", "1")
+    yield cluster
+    if left := cluster.jobs():
+        subprocess.run([cluster.real["scancel"], *left], check=True)

@@ -38,7 +38,6 @@ class TestApptainer(InContainers):
     backend = "apptainer"
 
 
-@pytest.mark.xdist_group("slurm")
 class TestSlurm(BackendContract):
     backend = "slurm"
 
@@ -47,7 +46,6 @@ class TestSlurm(BackendContract):
         use_cluster("slurm")
 
 
-@pytest.mark.xdist_group("slurm")
 class TestSlurmWithApptainer(BackendContract):
     backend = "slurm+apptainer"
 
@@ -57,7 +55,6 @@ class TestSlurmWithApptainer(BackendContract):
         self.image = use_engine("apptainer", monkeypatch).image
 
 
-@pytest.mark.xdist_group("kubernetes")
 class TestKubernetes(BackendContract):
     backend = "kubernetes"
 

@@ -1,0 +1,401 @@
+"""`ninja compile`, and runs that no process waits for."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel, ConfigDict
+
+import shinobi
+from cluster_kit import claims, status, statuses, until_paused
+from kit import recipe, sh, wait_until, words
+from reduction import RECIPE_FILE, data, edit, observe, ran, reduction, text
+from shinobi import Mutability
+from shinobi.graph import RecipeNotOffloadableError, check_offloadable
+
+SUBMIT = ["compile", "r.py:r", "--submit"]
+
+
+@pytest.fixture
+def toy(slurm, ninja):
+    observe()
+    ninja.recipe(RECIPE_FILE)
+
+
+def test_the_scripts_can_be_read_without_slurm(ninja, monkeypatch):
+    observe()
+    ninja.recipe(RECIPE_FILE)
+    monkeypatch.setenv("SHINOBI_SLURM__PARTITION", "long")
+    monkeypatch.setenv("PATH", "/nowhere")
+    assert "Nothing was submitted" in ninja("compile", "r.py:r", "--cal", 7)
+    scripts = sorted(Path(".shinobi/submissions").glob("*/scripts/*"))
+    assert [path.stem[5:] for path in scripts] == ["flag", "dirty", "cal", "image", "finish"]
+    cal = scripts[2].read_text()
+    assert "tool obs.ms 7\n# Runs after dirty" in cal
+    assert "\n#SBATCH --partition=long\n" in cal
+    assert (data(), claims()) == ("raw", [])
+
+
+def test_a_detached_run_equals_a_local_one_and_shares_its_cache(toy, ninja, slurm):
+    assert "ninja status .shinobi/r/handle.json --watch" in ninja(
+        *SUBMIT, "--cache", "--provenance"
+    )
+    found = status(ninja, ".shinobi/r/handle.json")
+    assert set(statuses(found).values()) == {"ok"}
+    assert (data(), text("dirty.txt"), ran(), claims()) == (
+        "raw flag1 cal1",
+        "raw flag1",
+        "flag dirty cal image",
+        [],
+    )
+    assert (found["steps"]["cal"]["job"].isdigit(), found["id"] in ninja("runs")) == (True, True)
+    assert "echo cal$2" in ninja("logs", "cal")
+    assert len(json.loads(next(Path(".shinobi/runs").iterdir()).read_text())["steps"]) == 4
+    assert reduction()(cache=True).cached
+    assert "no job was needed" in ninja(*SUBMIT, "--cache")
+
+    ninja(*SUBMIT, "--cache", "--cal", 2)
+    assert statuses(status(ninja, "r")) == {
+        "flag": "cached",
+        "dirty": "cached",
+        "cal": "ok",
+        "image": "ok",
+    }
+    assert (data(), text("image.txt")) == ("raw flag1 cal2", "raw flag1 cal2")
+    ninja(*SUBMIT, "--cache")
+    status(ninja)
+    assert data() == "raw flag1 cal1"
+
+
+def test_readers_of_an_earlier_version_run_side_by_side(slurm, ninja):
+    observe()
+    ninja.recipe("""
+        from reduction import *
+        r = recipe({"n": "int"})
+        r.add_step("flag", writer("flag"), ms="obs.ms", n=1)
+        meet = 'touch "at$2$3"; until [ -e at0$3 -a -e at1$3 ]; do sleep 0.1; done; cat "$1/data" > saw$2'
+        look = sh(meet, {"ms": "MS", "i": "int", "n": "int"}, meta={"ms": {"writable": False}})
+        r.add_step("look", look, ms=r.outputs.flag.ms, i=[0, 1], n=r.inputs.n, scatter="i")
+        r.add_step("cal", writer("cal"), ms=r.outputs.flag.ms, n=1)
+    """)
+    for n in (1, 2):
+        ninja(*SUBMIT, "--cache", "--n", n)
+        status(ninja)
+        assert (text("saw0"), text("saw1"), data()) == ("raw flag1", "raw flag1", "raw flag1 cal1")
+    assert ran() == "flag cal"
+
+
+EVERYTHING = """
+    class Names(BaseModel):
+        names: list[str]
+
+    class Place(BaseModel):
+        path: Path
+
+    class Total(BaseModel):
+        total: int
+        enough: bool
+
+    @pystep()
+    def choose(count: int) -> Names:
+        return Names(names=[f"f{n}" for n in range(count)])
+
+    @pystep()
+    def place(name: str) -> Place:
+        Path(f"{name}.txt").write_text(name * 2)
+        return Place(path=f"{name}.txt")
+
+    @pystep()
+    def add(sizes: list[int], total: int) -> Total:
+        return Total(total=total + sum(sizes), enough=total > 0)
+
+    wrangler = {r"(?P<size>\\d+)": ["PARSE_OUTPUT:size:int"]}
+    field = recipe({"name": "str"}, {"size": "int"}, name="field")
+    field.add_step("place", place, name=field.inputs.name)
+    field.add_step("measure", sh('wc -c < "$1"', {"f": "File"}, {"size": "int"}, wranglers=wrangler), f=field.outputs.place.path)
+    field.set_output("size", field.outputs.measure.size)
+
+    body = recipe({"sizes": "List[int]", "total": "int"}, {"total": "int", "enough": "bool"}, name="round")
+    body.add_step("add", add, sizes=body.inputs.sizes, total=body.inputs.total)
+    body.set_output("total", body.outputs.add.total).set_output("enough", body.outputs.add.enough)
+
+    r = recipe(outputs={"total": "int"})
+    r.add_step("count", sh("echo 3", outputs={"size": "int"}, wranglers=wrangler))
+    r.add_step("choose", choose, count=r.outputs.count.size)
+    r.add_step("field", field, name=r.outputs.choose.names, scatter="name")
+    loop = r.add_loop("sum", body, max_iter=3, until="enough", carry={"total": "total"}, sizes=r.outputs.field.size, total=0)
+    r.set_output("total", loop.outputs.total)
+"""
+
+
+def test_values_and_lists_that_only_running_tells(slurm, ninja):
+    ninja.recipe(EVERYTHING)
+    assert "A job links step field" in ninja(*SUBMIT)
+    found = status(ninja)
+    assert found["outputs"] == {"total": 24}
+    assert [step["status"] for step in found["steps"].values()] == ["ok"] * 10 + ["skipped"]
+    assert len({found["steps"][f"field[{n}].measure"]["job"].split("_")[0] for n in range(3)}) == 1
+    assert "total = 24" in ninja("run", "r.py:r", "--resume")
+    assert statuses(status(ninja))["field[2].measure"] == "cached"
+
+
+def test_a_sentinel_counts_for_the_round_that_made_it(slurm, ninja):
+    ninja.recipe("""
+        script = 'echo >> rounds; [ $(wc -l < rounds) -lt 2 ] || touch done'
+        test = sh(script, outputs={"done": "File"}, meta={"done": {"implicit": "done"}})
+        body = recipe(outputs={"done": "File"}, name="round").add_step("test", test)
+        body.set_output("done", body.outputs.test.done)
+        r = recipe()
+        r.add_loop("loop", body, max_iter=3, until="done", carry={})
+    """)
+    Path("done").touch()
+    ninja(*SUBMIT)
+    assert list(statuses(status(ninja)).values()) == ["ok", "ok", "skipped"]
+
+
+def test_slices_wait_only_for_their_own_steps(slurm, ninja):
+    ninja.recipe("""
+        one = recipe({"n": "int"}, name="one")
+        one.add_step("a", sh('[ $1 != 1 ]', {"n": "int"}), n=one.inputs.n)
+        one.add_step("b", sh('touch b$1', {"n": "int"}), n=one.inputs.n, after="a")
+        r = recipe().add_step("each", one, n=[0, 1, 2], scatter="n")
+    """)
+    ninja(*SUBMIT)
+    assert slurm.calls("sbatch") == 3
+    found = status(ninja, code=1)
+    assert list(statuses(found).values()) == ["ok", "ok", "failed", "not run", "ok", "ok"]
+    assert (sorted(map(str, Path().glob("b?"))), found["problem"].count("failed")) == (
+        ["b0", "b2"],
+        1,
+    )
+
+
+def test_the_submission_is_frozen(slurm, ninja, monkeypatch):
+    Path("helper.py").write_text("def word():\n    import late\n    return late.WORD\n")
+    Path("late.py").write_text("WORD = 'first'\n")
+    Path("more.txt").write_text("first")
+    ninja.recipe("""
+        import helper
+        MORE = Path("more.txt").read_text()
+
+        @pystep()
+        def write() -> None:
+            Path("out").write_text(f"first {helper.word()} {MORE} {__file__}")
+
+        r = recipe().add_step("wait", sh("until [ -e go ]; do sleep 0.1; done"))
+        r.add_step("write", write, after="wait")
+    """)
+    ninja(*SUBMIT)
+    for name in ("late.py", "more.txt"):
+        Path(name).write_text(Path(name).read_text().replace("first", "later"))
+    Path("r.py").unlink()
+    Path("helper.py").unlink()
+    Path("go").touch()
+    status(ninja)
+    assert words("out") == ["first", "first", "first", os.path.realpath("r.py")]
+
+
+def test_a_recipe_that_loads_differently_each_time_is_refused(slurm, ninja):
+    ninja.recipe('import os\nr = recipe().add_step("a", sh("true", {"n": "int"}), n=os.getpid())')
+    assert "make what varies" in ninja.fails(*SUBMIT)
+    assert (slurm.calls("sbatch"), os.listdir(".shinobi/submissions")) == (0, [])
+
+
+def test_a_failure_cancels_what_depends_on_it_and_resume_goes_on(toy, ninja, slurm):
+    Path("fail-cal").touch()
+    ninja(*SUBMIT)
+    found = status(ninja, code=1)
+    assert statuses(found) == {"flag": "ok", "dirty": "ok", "cal": "failed", "image": "not run"}
+    assert (data(), claims(), slurm.jobs("pending"), ran()) == (
+        "raw flag1",
+        [],
+        {},
+        "flag dirty cal",
+    )
+    assert found["continue"] == "ninja compile --resume r.py:r --submit"
+    Path("fail-cal").unlink()
+    assert "Use --resume" in ninja.fails(*SUBMIT)
+    ninja(*found["continue"].split()[1:])
+    status(ninja)
+    assert (data(), ran()) == ("raw flag1 cal1", "cal image")
+
+
+def paused_in_cal(ninja):
+    Path("pause-cal").touch()
+    ninja(*SUBMIT)
+    until_paused()
+    Path("pause-cal").unlink()
+
+
+def kill_outright(slurm, step):
+    """As when its node is lost: it has no time to roll back."""
+    assert os.system(f"{slurm.real['scancel']} --full --signal=KILL {slurm.job_of(step)}") == 0
+
+
+def test_the_submission_holds_the_claims_until_it_is_cancelled(toy, ninja, slurm):
+    paused_in_cal(ninja)
+    now = json.loads(ninja("status", "--json"))
+    assert (now["status"], sorted(now["jobs"].values())) == (
+        "running",
+        ["PENDING (Dependency)"] * 2 + ["RUNNING"],
+    )
+    assert "is still running" in ninja.fails("workspace", "release", now["id"])
+    other = ninja.start("run", "r.py:other")
+    assert "obs.ms is held by run" in other.stdout.readline()
+    other.terminate()
+    other.wait()
+    ninja("cancel", "r")
+    assert (data(), claims(), slurm.jobs()) == ("raw flag1", [], {})
+    assert status(ninja, "r", code=1)["status"] == "interrupted"
+    assert "is not running" in ninja.fails("cancel", "r")
+
+
+def test_the_last_job_rolls_back_after_a_lost_node(toy, ninja, slurm):
+    slurm.wrap("squeue", '"$real" "$@" | sed -E "/cal@/s/[|](FAILED|CANCELLED)[|]/|NODE_FAIL|/"')
+    paused_in_cal(ninja)
+    kill_outright(slurm, "cal")
+    found = status(ninja, code=1)
+    assert "ended as NODE_FAIL: its node failed" in found["steps"]["cal"]["problem"]
+    assert (data(), claims()) == ("raw flag1", [])
+
+
+def test_a_lost_job_is_tried_again_on_request(toy, ninja, slurm, monkeypatch):
+    monkeypatch.setenv("SHINOBI_SLURM__RETRIES__OUT_OF_MEMORY", "1")
+    slurm.wrap(
+        "squeue", '"$real" "$@" | sed -E "/cal@/s/[|](FAILED|CANCELLED)[|]/|OUT_OF_MEMORY|/"'
+    )
+    paused_in_cal(ninja)
+    kill_outright(slurm, "cal")
+    assert status(ninja)["steps"]["cal"]["starts"] == 2
+    assert (data(), text("image.txt")) == ("raw flag1 cal1", "raw flag1 cal1")
+    assert "--mem=1024M" in max(Path(".shinobi/submissions").glob("*/scripts/*cal*")).read_text()
+
+
+def test_a_time_limit_is_named(toy, ninja, slurm):
+    paused_in_cal(ninja)
+    slurm.control("update", f"job={slurm.job_of('cal')}", "EndTime=now+2")
+    assert "ended as TIMEOUT" in status(ninja, code=1)["problem"]
+    assert (data(), claims()) == ("raw flag1", [])
+
+
+def test_a_requeued_job_starts_from_clean_data(toy, ninja, slurm):
+    paused_in_cal(ninja)
+    slurm.control("requeue", job := slurm.job_of("cal"))
+    wait_until(lambda: job in slurm.jobs("pending"), 60)
+    # Slurm would hold it back for two minutes.
+    slurm.control("update", f"job={job}", "StartTime=now+2")
+    assert status(ninja)["steps"]["cal"]["starts"] == 2
+    assert data() == "raw flag1 cal1"
+
+
+def test_when_every_job_is_killed_the_next_run_recovers(toy, ninja, slurm):
+    paused_in_cal(ninja)
+    os.system(f"{slurm.real['scancel']} {' '.join(slurm.jobs('pending'))}")
+    kill_outright(slurm, "cal")
+    assert status(ninja, code=1)["status"] == "killed"
+    ninja("run", "r.py:r", "--resume")
+    assert (data(), claims()) == ("raw flag1 cal1", [])
+
+
+HELD = """
+    from reduction import *
+    r = recipe().add_step("wait", sh("until [ -e go ]; do sleep 0.1; done"))
+    r.add_step("cal", changes('cat "$2" >> "$1/data"', sky="File"), ms="data/obs.ms", sky="sky", after="wait")
+"""
+
+
+def another_disk():
+    shutil.move("data", "shared")
+    observe("data/obs.ms")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda: edit("data/obs.ms/data"), "has changed since"),
+        (lambda: edit("sky"), "is not as it was at submission"),
+        (another_disk, "is not what the run has claimed"),
+    ],
+)
+def test_a_node_touches_no_data_but_the_submissions(slurm, ninja, change, message):
+    observe("data/obs.ms")
+    Path("sky").write_text("sky\n")
+    ninja.recipe(HELD)
+    ninja(*SUBMIT)
+    change()
+    before = data("data/obs.ms")
+    Path("go").touch()
+    assert message in status(ninja, code=1)["problem"]
+    assert data("data/obs.ms") == before
+
+
+def test_a_refused_job_leaves_nothing_of_the_submission(toy, ninja, slurm, monkeypatch):
+    monkeypatch.setenv("SHINOBI_SLURM__OPTIONS", '{"hold": true}')
+    monkeypatch.setenv("SHINOBI_SLURM__STEPS", '{"cal": {"partition": "nowhere"}}')
+    assert "nowhere" in ninja.fails(*SUBMIT)
+    assert slurm.jobs() == {}
+    ninja("run", "r.py:r")
+    assert (data(), claims()) == ("raw flag1 cal1", [])
+
+
+def test_where_nodes_cannot_submit_the_run_fails_and_says_so(slurm, ninja):
+    ninja.recipe(EVERYTHING)
+    slurm.wrap(
+        "sbatch", '[ -e submitted ] && { echo "not from a node" >&2; exit 1; }; exec "$real" "$@"'
+    )
+    ninja(*SUBMIT)
+    Path("submitted").touch()
+    assert "not from a node" in status(ninja, code=1)["problem"]
+    assert claims() == []
+
+
+def test_a_choice_of_steps(toy, ninja):
+    ninja(*SUBMIT, "--until", "dirty")
+    assert (status(ninja)["status"], ran()) == ("ok", "flag dirty")
+    ninja(*SUBMIT, "--from", "cal")
+    assert (status(ninja)["status"], ran(), data()) == ("ok", "cal image", "raw flag1 cal1")
+
+
+class Opaque(BaseModel):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+    lock: Exception
+
+
+def test_what_cannot_be_offloaded_is_refused_with_every_reason():
+    @shinobi.step(sh("true"))
+    def driven(ctx):
+        return ctx.run()
+
+    @shinobi.pystep()
+    def opaque() -> Opaque: ...
+
+    inner = recipe(name="inner").add_step("driven", driven).add_step("opaque", opaque)
+    r = recipe().add_step("inner", inner)
+    r.add_step(
+        "grow",
+        sh("true", {"items": "List[int]"}, input_mutability={"items": Mutability.MUTABLE}),
+        items=[],
+    )
+    with pytest.raises(RecipeNotOffloadableError) as refusal:
+        check_offloadable(r, worker=True)
+    reasons = str(refusal.value).splitlines()[1:]
+    assert [line.split("'")[1] for line in reasons] == ["inner.driven", "inner.opaque", "grow"]
+
+
+def test_without_workers_only_paths_pass_between_cabs():
+    r = recipe().add_step(
+        "a", sh("echo 1", outputs={"n": "int"}, wranglers={r"(?P<n>\d)": ["PARSE_OUTPUT:n:int"]})
+    )
+    r.add_step("b", sh("true", {"n": "int"}), n=r.outputs.a.n).add_step("c", reduction())
+    assert check_offloadable(r, worker=True).deps == [set(), {0}, set()]
+    assert check_offloadable(reduction()).names == ["flag", "dirty", "cal", "image"]
+    with pytest.raises(ValueError, match=r"a\.n, which a wrangler finds\n.*'c' is not a Cab"):
+        check_offloadable(r)
+
+
+def test_status_of_what_is_no_handle(ninja):
+    Path("other.json").write_text("[]")
+    assert "is not the handle of a run" in ninja.fails("status", "other.json")
+    assert "absent.json" in ninja.fails("status", "absent.json")
