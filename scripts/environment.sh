@@ -56,6 +56,11 @@ pip_install() {
     fi
 }
 
+# What dataset states need: about 260 MB.
+install_msv4() {
+    pip_install msv4 --editable "$root/shinobi-core" --editable "$root/shinobi-msv2[states]"
+}
+
 # Published cab libraries, as data for the tests: each in a directory of its own.
 install_cab_libraries() {
     local library

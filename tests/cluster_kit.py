@@ -11,6 +11,7 @@ from kit import wait_until
 class Slurm:
     def __init__(self, directory):
         self.bin = directory
+        (directory / "calls").touch()
         self.real = {name: shutil.which(name) for name in ("sbatch", "squeue", "sacct", "scancel")}
         for name in self.real:
             self.wrap(name, 'exec "$real" "$@"')

@@ -1,4 +1,5 @@
 import os
+import subprocess
 import tempfile
 import textwrap
 from pathlib import Path

@@ -75,7 +75,8 @@ def test_readers_of_an_earlier_version_run_side_by_side(slurm, ninja):
         from reduction import *
         r = recipe({"n": "int"})
         r.add_step("flag", writer("flag"), ms="obs.ms", n=1)
-        meet = 'touch "at$2$3"; until [ -e at0$3 -a -e at1$3 ]; do sleep 0.1; done; cat "$1/data" > saw$2'
+        meet = 'touch "at$2$3"; until [ -e at0$3 -a -e at1$3 ]; do sleep 0.1; done'
+        meet += '; cat "$1/data" > saw$2'
         look = sh(meet, {"ms": "MS", "i": "int", "n": "int"}, meta={"ms": {"writable": False}})
         r.add_step("look", look, ms=r.outputs.flag.ms, i=[0, 1], n=r.inputs.n, scatter="i")
         r.add_step("cal", writer("cal"), ms=r.outputs.flag.ms, n=1)
@@ -114,10 +115,11 @@ EVERYTHING = """
     wrangler = {r"(?P<size>\\d+)": ["PARSE_OUTPUT:size:int"]}
     field = recipe({"name": "str"}, {"size": "int"}, name="field")
     field.add_step("place", place, name=field.inputs.name)
-    field.add_step("measure", sh('wc -c < "$1"', {"f": "File"}, {"size": "int"}, wranglers=wrangler), f=field.outputs.place.path)
+    measure = sh('wc -c < "$1"', {"f": "File"}, {"size": "int"}, wranglers=wrangler)
+    field.add_step("measure", measure, f=field.outputs.place.path)
     field.set_output("size", field.outputs.measure.size)
 
-    body = recipe({"sizes": "List[int]", "total": "int"}, {"total": "int", "enough": "bool"}, name="round")
+    body = recipe({"sizes": "List[int]", "total": "int"}, {"total": "int", "enough": "bool"})
     body.add_step("add", add, sizes=body.inputs.sizes, total=body.inputs.total)
     body.set_output("total", body.outputs.add.total).set_output("enough", body.outputs.add.enough)
 
@@ -125,7 +127,8 @@ EVERYTHING = """
     r.add_step("count", sh("echo 3", outputs={"size": "int"}, wranglers=wrangler))
     r.add_step("choose", choose, count=r.outputs.count.size)
     r.add_step("field", field, name=r.outputs.choose.names, scatter="name")
-    loop = r.add_loop("sum", body, max_iter=3, until="enough", carry={"total": "total"}, sizes=r.outputs.field.size, total=0)
+    loop = r.add_loop("sum", body, max_iter=3, until="enough", carry={"total": "total"},
+                      sizes=r.outputs.field.size, total=0)
     r.set_output("total", loop.outputs.total)
 """
 
@@ -302,7 +305,8 @@ def test_when_every_job_is_killed_the_next_run_recovers(toy, ninja, slurm):
 HELD = """
     from reduction import *
     r = recipe().add_step("wait", sh("until [ -e go ]; do sleep 0.1; done"))
-    r.add_step("cal", changes('cat "$2" >> "$1/data"', sky="File"), ms="data/obs.ms", sky="sky", after="wait")
+    cal = changes('cat "$2" >> "$1/data"', sky="File")
+    r.add_step("cal", cal, ms="data/obs.ms", sky="sky", after="wait")
 """
 
 

@@ -20,7 +20,8 @@ from shinobi.exceptions import BackendError
 TWO_STEPS = """
     import os
     from reduction import *
-    flag, cal = (writer(n).model_copy(update={"image": os.environ["TESTBED_IMAGE"]}) for n in ("flag", "cal"))
+    image = {"image": os.environ["TESTBED_IMAGE"]}
+    flag, cal = (writer(n).model_copy(update=image) for n in ("flag", "cal"))
     r = recipe().add_step("flag", flag, ms="obs.ms", n=1)
     r.add_step("cal", cal, ms=r.outputs.flag.ms, n=1)
 """
@@ -123,8 +124,8 @@ kubernetes:
         path.chmod(0o777)
     ninja.recipe(f"""
         script = "touch made; echo early; until [ -e go ]; do sleep 0.1; done"
-        r = sh(script, name="A long_name " * 9, image={os.environ["TESTBED_IMAGE"]!r}, env={{"TOKEN": "s3cret"}},
-               resources=Resources(cpus=0.25, memory="64MiB"))
+        r = sh(script, name="A long_name " * 9, image={os.environ["TESTBED_IMAGE"]!r},
+               env={{"TOKEN": "s3cret"}}, resources=Resources(cpus=0.25, memory="64MiB"))
     """)
     process = ninja.start("--config", "site.yml", *RUN)
     assert any(line.endswith("] early\n") for line in process.stdout)

@@ -54,9 +54,11 @@ def test_it_builds_an_environment_and_sends_what_the_recipe_needs(ninja, tmp_pat
 
         @pystep()
         def write(n: int) -> None:
-            Path("out").write_text(f"{helper.word()} {n} {Path('sky/model.txt').read_text()} {sys.prefix}")
+            sky = Path("sky/model.txt").read_text()
+            Path("out").write_text(f"{helper.word()} {n} {sky} {sys.prefix}")
 
-        r = recipe({"n": "int"}).add_step("greet", load_file(Path(__file__).parent / "cabs.yml")["greet"])
+        greet = load_file(Path(__file__).parent / "cabs.yml")["greet"]
+        r = recipe({"n": "int"}).add_step("greet", greet)
         r.add_step("write", write, n=r.inputs.n)
     """
     ninja.recipe(source, "../recipes/r.py")
@@ -95,9 +97,8 @@ def test_status_logs_cancel_and_resume(far, ninja):
 
 def test_logs_follow_and_values_stay_text(far, ninja):
     value = "a b\n'c' \"$(touch owned)\" `touch owned`"
-    ninja.recipe(
-        """r = sh('echo early; until [ -e go ]; do sleep 0.1; done; printf %s "$1" > out; echo late', {"v": "str"})"""
-    )
+    script = 'echo early; until [ -e go ]; do sleep 0.1; done; printf %s "$1" > out; echo late'
+    ninja.recipe(f"r = sh({script!r}, dict(v='str'))")
     ninja("run", "r.py:r", "--v", value, *far.run[1:])
     follower = ninja.start("logs", "--follow")
     assert any(line.endswith("] early\n") for line in follower.stdout)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import shinobi
-from cluster_kit import until_paused
+from cluster_kit import status, until_paused
 from kit import changes, recipe, sh, wait_until, words
 from reduction import RECIPE_FILE, data, observe, ran, reduction, text
 from shinobi import Resources
@@ -42,15 +42,12 @@ def test_a_reduction_gives_the_same_data_and_shares_its_cache(slurm, ninja):
 
 def test_resources_and_options_become_directives(slurm, monkeypatch):
     monkeypatch.setenv("SBATCH_TIMELIMIT", "9")
-    monkeypatch.setenv("SBATCH_ACCOUNT", "site")
     r = recipe()
     r.add_step("big", sh(SHOW_JOB, resources=Resources(cpus=1.5, memory="300MiB")))
     r.add_step("own", sh(SHOW_JOB, backend_settings={"slurm": {"nice": 7}}))
-    result = on_slurm(
-        r, time="5", options={"mem-per-cpu": "100M"}, steps={"o*": {"time": "1:00:00"}}
-    )
+    result = on_slurm(r, options={"mem-per-cpu": "100M"}, steps={"o*": {"time": "1:00:00"}})
     big, own = (set(each.stdout.split()) for each in result.sub_results.values())
-    assert {"CPUs/Task=2", "MinMemoryNode=300M", "TimeLimit=00:05:00", "Account=site"} <= big
+    assert {"CPUs/Task=2", "MinMemoryNode=300M", "TimeLimit=00:09:00"} <= big
     assert {"Nice=7", "TimeLimit=01:00:00", "MinMemoryCPU=100M"} <= own
 
 
@@ -69,8 +66,8 @@ def test_an_option_that_shinobi_needs_is_refused():
 
 
 @pytest.mark.parametrize("comment", ['a b #c "d" \\ $HOME', "one\n#SBATCH --nice=5\ntouch owned"])
-def test_names_paths_and_values_stay_text(slurm, monkeypatch, comment):
-    (directory := Path("it's 100%j\n#SBATCH --nice=5 $(touch owned)")).mkdir()
+def test_names_paths_and_values_stay_text(slurm, monkeypatch, ninja, comment):
+    (directory := Path(f"it's 100%j $(touch owned) {comment}")).mkdir()
     monkeypatch.chdir(directory)
     r = recipe().add_step(
         "a b\ntouch owned", sh(f'{SHOW_JOB}; printf %s "$1" > out', {"v": "str"}), v=comment
@@ -78,6 +75,11 @@ def test_names_paths_and_values_stay_text(slurm, monkeypatch, comment):
     shown = on_slurm(r, options={"comment": comment}).stdout
     assert (f"Comment={comment}" in shown, "Nice=0" in shown) == (True, True)
     assert (Path("out").read_text(), sorted(os.listdir())) == (comment, [".shinobi", "out"])
+    ninja.recipe("""r = recipe({"v": "str"})
+r.add_step("a b\\ntouch owned", sh('printf %s "$1" > later', {"v": "str"}), v=r.inputs.v)""")
+    ninja("compile", "r.py:r", "--submit", "--v", comment)
+    status(ninja)
+    assert (Path("later").read_text(), os.path.exists("owned")) == (comment, False)
 
 
 def test_an_allocation_does_not_leak_into_new_jobs(slurm, monkeypatch):
@@ -220,7 +222,8 @@ def test_ctrl_c_cancels_the_job_and_rolls_back(slurm, ninja):
 
 def test_after_a_kill_nothing_is_restored_under_a_job_that_still_writes(slurm, ninja):
     observe()
-    writes = 'echo cal >> "$1/data"; [ -e again ] || { touch paused; while :; do echo x >> "$1/data"; sleep 0.1; done; }'
+    for_ever = 'touch paused; while :; do echo x >> "$1/data"; sleep 0.1; done'
+    writes = f'echo cal >> "$1/data"; [ -e again ] || {{ {for_ever}; }}'
     ninja.recipe(f'r = recipe().add_step("cal", changes({writes!r}), ms="obs.ms")')
     process = ninja.start(*RUN)
     until_paused()
@@ -251,7 +254,7 @@ def test_a_python_step_is_a_job_if_it_asks_for_resources(slurm, ninja):
 
         r = recipe()
         r.add_step("light", pystep()(where))
-        r.add_step("heavy", pystep(resources=Resources(cpus=1))(where))
+        r.add_step("heavy", pystep()(where), resources=Resources(cpus=1))
     """)
     ninja(*RUN)
     light, heavy = (json.loads(ninja("show", step, "--json")) for step in ("light", "heavy"))

@@ -90,10 +90,6 @@ class SlurmLauncher(LinkingLauncher):
     def _name(self, label: str, number: int) -> str:
         return f"{_plain(label)}@{self.token}.{number}"
 
-    def _header(self, name: str, jobs: int, output: str) -> Request:
-        array = [("array", f"0-{jobs - 1}")] * (jobs > 1)
-        return ("job-name", name), ("output", f"{output}/{'%A_%a' if array else '%j'}.out"), *array
-
     def start(self, tickets: Sequence[Ticket]) -> None:
         alike: dict[Request, list[Ticket]] = defaultdict(list)
         for ticket in tickets:
@@ -123,10 +119,10 @@ class SlurmLauncher(LinkingLauncher):
             f"stems=({' '.join(os.path.basename(ticket.stem) for ticket in batch.tickets)})",
             f'exec {runner} {shlex.quote(self.spool)}/"${{stems[${{SLURM_ARRAY_TASK_ID:-0}}]}}"',
         ]
-        header = self._header(batch.name, len(batch.tickets), os.path.relpath(self.spool))
-        text = script_text((*header, *batch.request), self.config, command)
+        request = (*_header(batch.name, len(batch.tickets), self.spool), *batch.request)
+        text = script_text(request, self.config, command)
         try:
-            job = self._submitter.submit(batch.name, text, arguments_of(batch.request))
+            job = self._submitter.submit(batch.name, text, arguments_of(request))
         except CommandError:
             self._unsure.append(batch)
             raise
@@ -202,14 +198,10 @@ class SlurmLauncher(LinkingLauncher):
         return ended._replace(returncode=returncode, reason=reason, used=used)
 
     def write(self, script: Script, directory: str) -> str:
-        header = self._header(
-            self._name(script.name, script.number), len(script.jobs), script.output
-        )
-        always = ("open-mode", "append"), ("kill-on-invalid-dep", "yes")
         index = '"$SLURM_ARRAY_TASK_ID"' if len(script.jobs) > 1 else "0"
         argv = [self.config.python or script.argv[0], *script.argv[1:]]
         command = [f"exec {shlex.join(argv)} {index}"]
-        request = (*header, *always, *self._request_for(script))
+        request = self._request_for(script)
         path = f"{directory}/{script.number:04}-{_plain(script.name)}.sbatch"
         Path(path).write_bytes(
             os.fsencode(script_text(request, self.config, command, script.remarks))
@@ -217,7 +209,9 @@ class SlurmLauncher(LinkingLauncher):
         return path
 
     def _request_for(self, script: Script) -> Request:
-        return request_of(script.jobs[0] if script.jobs else None, self.config)
+        header = _header(self._name(script.name, script.number), len(script.jobs), script.output)
+        always = ("open-mode", "append"), ("kill-on-invalid-dep", "yes")
+        return *header, *always, *request_of(script.jobs[0] if script.jobs else None, self.config)
 
     def link(self, script: Script, path: str, links: Links) -> str:
         arguments = [*dependency_options(links), *arguments_of(self._request_for(script)), path]
@@ -228,6 +222,13 @@ class SlurmLauncher(LinkingLauncher):
         rows = self.site.rows()
         rows = cluster.accounted([job for job in jobs if job not in rows]) | rows
         return {job: rows[job].exit() for job in jobs if job in rows and rows[job].is_over}
+
+
+def _header(name: str, jobs: int, output: str) -> Request:
+    array = [("array", f"0-{jobs - 1}")] * (jobs > 1)
+    # Slurm fills in each % of the whole path, and none in a path that has a backslash.
+    pattern = f"{os.path.abspath(output).replace('%', '%%')}/{'%A_%a' if array else '%j'}.out"
+    return ("job-name", name), ("output", os.devnull if "\\" in pattern else pattern), *array
 
 
 def _plain(label: str) -> str:

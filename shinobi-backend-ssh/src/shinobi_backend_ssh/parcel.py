@@ -52,7 +52,7 @@ class Parcel:
         for wheel in write_wheels(scratch):
             self._packages.append(name := f".shinobi/wheels/{wheel.name}")
             yield name, wheel
-        for directory in self._delivery.search:
+        for directory in self._delivery.search[:1]:
             if (path := Path(directory, "requirements.txt")).is_file():
                 self._packages += ["--requirement", name := _far_name(path)]
                 yield name, path
@@ -89,7 +89,7 @@ class Parcel:
         if delivery.venv != "off":
             python = '"$PWD/$venv/bin/python"'
             lines.append('export PATH="$PWD/$venv/bin:$PATH"')
-        for directory in map(_far_name, delivery.search):
+        for directory in map(_far_name, reversed(delivery.search)):
             lines.append(
                 f'export PYTHONPATH="$PWD"/{shlex.quote(directory)}"${{PYTHONPATH:+:$PYTHONPATH}}"'
             )

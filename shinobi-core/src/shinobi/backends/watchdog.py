@@ -7,6 +7,7 @@ with something running, the shell has the reaper kill it.
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -106,17 +107,17 @@ class Watchdog:
     def _report(self) -> None:
         if self._pipe is None:
             far_end, self._pipe = os.pipe()
-            os.posix_spawn(
-                "/bin/sh",
+            # Not posix_spawn, which can't start a session in conda's builds of Python.
+            shell = subprocess.Popen(
                 ["sh", "-c", _SCRIPT, "shinobi-watchdog", sys.executable, reaper.__file__],
-                {**os.environ, "PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
-                file_actions=[
-                    (os.POSIX_SPAWN_DUP2, far_end, 0),
-                    (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
-                    (os.POSIX_SPAWN_DUP2, 1, 2),
-                ],
-                setsid=True,
+                executable="/bin/sh",
+                env={**os.environ, "PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
+                stdin=far_end,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
             )
+            shell.returncode = 0  # It outlives us, and Popen would warn of that.
             os.close(far_end)
         running = (
             [self.marker, *self._sessions, *self._orders]

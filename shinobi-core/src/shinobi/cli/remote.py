@@ -31,7 +31,7 @@ def send(origin: str, recipe: str, sources: Sources, options: dict[str, Any]) ->
     run = Run(settings_from(options))
     files = [*sources.files, *options["include"], *filter(None, [options["config"]])]
     delivery = Delivery(
-        run.id, sys.argv[1:], files, sources.search, options["venv"], options["venv_package"]
+        run.id, sys.argv[1:], files, sources.roots(), options["venv"], options["venv_package"]
     )
     host = hosts[0].start(options["remote"], delivery, run.settings)
     durable.make_directory(str(folder := Path(submission_directory(run.id)).absolute()))

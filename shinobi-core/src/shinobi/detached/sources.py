@@ -5,6 +5,7 @@ import io
 import linecache
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -64,6 +65,12 @@ class Sources:
         for path in filter(is_project_file, filter(os.path.isfile, read)):
             if os.path.getsize(path) <= LARGEST and not path.startswith(theirs):
                 self.files.setdefault(path, Path(path).read_bytes())
+
+    def roots(self) -> list[str]:
+        """The directories in which the modules were found, the recipe's own first."""
+        tops = (path for name, path in self.modules.items() if "." not in name)
+        found = (os.path.dirname(path.removesuffix("/__init__.py")) for path in tops)
+        return list(dict.fromkeys([*self.search, *sorted(found)]))
 
     def _add_module(self, name: str, spec: ModuleSpec | None) -> None:
         if spec is None or name in self.modules or name.partition(".")[0] in self._others:
@@ -127,9 +134,9 @@ def _opener(files: dict[str, bytes]) -> Callable[..., Any]:
         if (path := _read_path(file, mode)) not in files:
             return _open(file, mode, *more, **options)
         # A real file, since a reader may ask for its size or descriptor.
-        with _open(handle := os.memfd_create("frozen"), "wb", closefd=False) as copy:
+        with tempfile.TemporaryFile() as copy:
             copy.write(files[path])
             copy.seek(0)
-        return _open(handle, mode, *more, **options)
+            return _open(os.dup(copy.fileno()), mode, *more, **options)
 
     return from_copy
