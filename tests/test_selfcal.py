@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from engines import use_engine
+from cluster_kit import status, statuses
+from engines import need, use_engine
 from kit import wait_until
 from published import CULT_CARGO, install
 from shinobi import read_dataset_attempt
@@ -189,3 +190,69 @@ def test_the_recipe_plans_without_its_tools(ninja):
     output = ninja("run", RECIPE, *INPUTS, "--dryrun", "--set", "selfcal.*.image.niter=500")
     assert (output.count("-niter 500 "), output.count("-niter 2000 ")) == (5, 1)
     assert "[ selfcal.2.solve ]  [ selfcal.2.mask ]\n    |\n    v\n[ selfcal.2.image ]\n" in output
+
+
+SURVEY = [f"{EXAMPLE}/survey.py:survey", "--set", "*.assess.min_gain=100"]
+SURVEY += [
+    f"--{each}" for each in ("ms=a.ms", "ms=b.ms", "stem=a/", "stem=b/", *["truth=truth.json"] * 2)
+]
+
+
+def simulate_two():
+    simulate()
+    shutil.copytree("obs.ms", "a.ms")
+    os.rename("obs.ms", "b.ms")
+
+
+def assert_same_survey(ours, theirs):
+    import numpy as np
+    from astropy.io import fits
+    from casacore.tables import table
+
+    for field in "ab":
+        images = (fits.getdata(f"{each}/{field}/round1-image.fits") for each in (ours, theirs))
+        assert np.array_equal(*images)
+        with (
+            table(f"{ours}/{field}.ms", ack=False) as a,
+            table(f"{theirs}/{field}.ms", ack=False) as b,
+        ):
+            for column in ("DATA", "FLAG", "MODEL_DATA", "CORRECTED_DATA"):
+                assert np.array_equal(a.getcol(column), b.getcol(column)), column
+
+
+@pytest.fixture(scope="module")
+def local_survey(tmp_path_factory):
+    with chdir(directory := tmp_path_factory.mktemp("survey")):
+        simulate_two()
+        command = [sys.executable, "-m", "shinobi", "run", *SURVEY, "--quiet"]
+        subprocess.run(command, env=os.environ | {"PATH": PATH}, check=True)
+    return directory
+
+
+@real_tools
+def test_submitted_to_slurm_and_resumed_it_gives_the_same(ninja, slurm, workspace, local_survey):
+    simulate_two()
+    ninja("compile", *SURVEY, "--submit")
+    wait_until(lambda: Path("b/round1.qc").exists(), 600)
+    solve = json.loads(ninja("show", "field[1].selfcal.1.solve", "--json"))
+    subprocess.run(["scancel", solve["job"]], check=True)
+    found = status(ninja, code=1)
+    assert "ended as CANCELLED" in found["steps"]["field[1].selfcal.1.solve"]["problem"]
+    assert statuses(found)["field[1].selfcal.1.image"] == "not run"
+    ninja("compile", *SURVEY, "--submit", "--resume")
+    found = statuses(status(ninja))
+    assert (found["field[1].image"], found["field[1].selfcal.1.solve"]) == ("cached", "ok")
+    assert_same_survey(workspace, local_survey)
+
+
+@real_tools
+def test_over_ssh_it_gives_the_same(ninja, local_survey):
+    name = f"survey-{os.urandom(4).hex()}"
+    remote = f"{need('TESTBED_SSH_HOST', 'sshd')}:{name}"
+    (far := Path(os.environ["TESTBED_SSH_HOME"], name)).mkdir()
+    (far / ".venv").symlink_to(sys.prefix)
+    simulate_two()
+    ninja("run", *SURVEY, "--remote", remote, *(f"--include={each}" for each in os.listdir()))
+    status(ninja)
+    assert_same_survey(far, local_survey)
+    shutil.rmtree(far)

@@ -14,7 +14,7 @@ from shinobi.exceptions import shortlist
 def narrator_for(start: events.RunStarted) -> "Narrator":
     """The live display if a person is watching, and else plain lines."""
     is_wanted = start.narrate and start.subscribe and not start.part
-    is_wanted = is_wanted and getattr(start.settings.log, "live", True)
+    is_wanted = is_wanted and start.settings.log.live
     is_live = is_wanted and is_terminal(sys.stdout) and is_terminal(sys.stderr)
     return LiveNarrator(start) if is_live else Narrator(start)
 
