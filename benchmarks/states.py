@@ -23,7 +23,7 @@ MEGABYTES_PER_DUMP = 1.266
 MEMORY_GOAL = 500
 
 
-def compare(tools, scratch, megabytes, rounds):
+def compare(tools, peer, scratch, megabytes, rounds):
     simulate = [tools / "python", HERE.parent / "examples/selfcal/simulate.py", "obs.ms", "t.json"]
     dumps = str(round(megabytes / MEGABYTES_PER_DUMP))
     shape = ["--antennas", "28", "--channels", "64", "--dumps", dumps, "--rfi", "0.0001"]
@@ -46,7 +46,7 @@ def compare(tools, scratch, megabytes, rounds):
 
     exported, converted, made = race(
         export,
-        lambda: timed(tools / "python", "-c", CONVERT, after=["obs.zarr"]),
+        lambda: timed(peer / "python", "-c", CONVERT, after=["obs.zarr"]),
         lambda: timed(*state, "materialize", stored()["state_id"], "new.ms", after=["new.ms"]),
         rounds=rounds,
     )
@@ -65,9 +65,10 @@ if __name__ == "__main__":
     parser.add_argument("--megabytes", type=float, nargs="+", default=[500, 5000])
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    packages = [HERE.parent / "shinobi-core", f"{HERE.parent}/shinobi-msv2[states]", "dask[array]"]
+    packages = [HERE.parent / "shinobi-core", f"{HERE.parent}/shinobi-msv2[states]"]
     bin_directory = environment("states", *packages, refresh=True)
+    peer = environment("xarray-ms", "xarray-ms==0.5.13", "zarr", "dask[array]")
     heading("xarray-ms")
     for each in options.megabytes:
         with tempfile.TemporaryDirectory() as temporary:
-            compare(bin_directory, Path(temporary), each, options.rounds)
+            compare(bin_directory, peer, Path(temporary), each, options.rounds)

@@ -14,6 +14,7 @@ from state_kit import (
     contents,
     editing,
     flip,
+    needs,
     needs_msv4,
     pause,
     simulated,
@@ -168,6 +169,21 @@ def test_nothing_is_overwritten(store, state):
     assert os.listdir("late") == os.listdir("empty") == stages() == []
 
 
+def test_a_store_that_is_read_only_can_be_used(ninja, store, state):
+    if os.geteuid() == 0:
+        needs("setpriv")
+    prefix = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override"]
+    subprocess.run(["chmod", "-R", "a-w", store.directory], check=True)
+    Path("mine").mkdir()
+    try:
+        command = ("state", "materialize", state.state_id, "mine/new.ms", "--json")
+        made = json.loads(ninja(*command, prefix=prefix))
+    finally:
+        subprocess.run(["chmod", "-R", "u+w", store.directory], check=True)
+    assert Path(made["attempt"]).is_relative_to(Path("mine").resolve())
+    assert_same_table("obs.ms", "mine/new.ms")
+
+
 def test_private_data_stays_private(store):
     os.chmod(simulated(), 0o700)
     state = store.export("obs.ms")
@@ -184,7 +200,7 @@ def test_a_kill_at_any_moment_is_settled(store, state, method):
     before = contents("obs.ms")
     while True:
         shutil.rmtree(result, ignore_errors=True)
-        process = started(method, *arguments, moment=len(outcomes) + 2)
+        process = started(method, *arguments, moment=len(outcomes) + 1)
         process.join()
         if process.exitcode == 0:
             break
@@ -201,7 +217,7 @@ def test_a_kill_at_any_moment_is_settled(store, state, method):
             store.verify(state.state_id)
         else:
             store.verify_derived(store.list_derived()[0].derived_id)
-    assert outcomes == ["interrupted"] * 4 + ["committed"] * 3
+    assert outcomes == ["interrupted"] * 5 + ["committed"] * 3
     assert contents("obs.ms") == before
 
 

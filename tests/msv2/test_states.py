@@ -194,14 +194,14 @@ def make_awkward(name):
     file.write_bytes(file.read_bytes().replace(b"Jos@@@@", b"Jos\xe9 M."))
     with table(f"{name}/STATE") as state:
         state.copy(f"{name}/FIELD/EPHEM0_Mars.tab", deep=True).close()
-    Path(name, "notes.txt").write_text("Antenna 3 was stowed.\n")
+    Path(name, "table.fits").write_text("Antenna 3 was stowed.\n")
 
 
 def test_awkward_cells_keywords_and_files_come_back():
     make_awkward(source := simulated())
     state = round_trip(source)
     assert_same_table("obs.ms/FIELD/EPHEM0_Mars.tab", "back.ms/FIELD/EPHEM0_Mars.tab")
-    assert Path("back.ms/notes.txt").read_text() == "Antenna 3 was stowed.\n"
+    assert Path("back.ms/table.fits").read_text() == "Antenna 3 was stowed.\n"
     with table("back.ms/SORTED_TABLE") as view:
         assert view.partnames() == [os.path.abspath("back.ms")]
     model = opened(state)["partition_000/VISIBILITY_MODEL"].values[:, :, 0, 0].ravel()
@@ -213,10 +213,10 @@ def test_awkward_cells_keywords_and_files_come_back():
 def test_tables_that_lie_elsewhere_are_brought_in():
     simulated()
     shutil.move("obs.ms/ANTENNA", "antennas")
-    os.symlink("../antennas", "obs.ms/ANTENNA")
     shutil.move("obs.ms/FIELD", "fields")
-    with editing("obs.ms") as main, table("fields") as fields:
-        main.putkeyword("FIELD", fields)
+    os.symlink("../fields", "obs.ms/FIELD")
+    with editing("obs.ms") as main, table("antennas") as antennas:
+        main.putkeyword("ANTENNA", antennas)
     with table("obs.ms") as main:
         main.query("ANTENNA1 == 1", name="some.ms").close()
     assert_msv4_has_every_row(round_trip("some.ms"), "some.ms")
@@ -263,6 +263,15 @@ def test_a_lossy_storage_manager_is_not_used_again(capfd):
 def test_rows_that_no_msv4_can_hold_are_kept_with_a_warning(maker, why, capfd):
     assert not opened(round_trip(maker())).children
     assert why in capfd.readouterr().err
+
+
+def test_rows_that_were_never_filled_in_spoil_no_others(capfd):
+    with editing(simulated()) as main:
+        main.addrows(500)
+        main.putcol("PROCESSOR_ID", np.full(500, -1), 30)
+    partitions = opened(round_trip("obs.ms")).children.values()
+    assert sorted(each.UVW.shape[:2] for each in partitions) == [(1, 1)] * 4 + [(5, 6)]
+    assert "496 rows are in the state, but not in its MSv4" in capfd.readouterr().err
 
 
 def without_feeds(name):

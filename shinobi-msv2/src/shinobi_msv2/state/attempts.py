@@ -110,6 +110,12 @@ def attempting(records: Path, beside: Path, **fields: Any) -> Iterator[Attempt]:
 
 def unfinished(records: Path, destination: Path | None) -> Iterator[Attempt]:
     """Those recorded there; with a `destination`, only those that were to make it."""
+    for draft in sorted(records.glob("*.json.*.tmp")):
+        # Killed before its first record had a name.
+        if not (file := records / f"{draft.name.partition('.')[0]}.json").exists():
+            with suppress(StateError):
+                if destination in (None, (first := read_state_attempt(draft)).destination):
+                    yield Attempt(file, first)
     for file in sorted(records.glob("*.json")):
         try:
             record = read_state_attempt(file)

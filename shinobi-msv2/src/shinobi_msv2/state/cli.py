@@ -27,7 +27,8 @@ _REPRESENTATION = click.option(
 @click.pass_context
 def state(ctx: click.Context, store: str | None) -> None:
     """Keep states of Measurement Sets, and bring them back. An ID may be cut short."""
-    # Chunks of data get caught in the libraries' reference cycles.
+    # Chunks of data get caught in the libraries' reference cycles. Seldom, to spare the imports.
+    gc.set_threshold(20_000)
     gc.enable()
     ctx.obj = DatasetStateStore(store or settings_from(ctx.find_root().obj).state.dir)
 

@@ -17,6 +17,8 @@ IN_ORDER = -1
 _ALWAYS_APART = ("OBSERVATION_ID", "PROCESSOR_ID", "DATA_DESC_ID", "FEED1", "FEED2")
 # An MSv4 has one of each for a time, so these divide a part only where they differ within a time.
 _ONE_PER_TIME = ("FIELD_ID", "SCAN_NUMBER")
+# Further rows of one time and baseline share a last part, or each blank row would get its own.
+_MOST_REPEATS = 4
 
 
 class Batch(NamedTuple):
@@ -97,7 +99,7 @@ def _modes(main: Any) -> Array:
 
 
 def parts_of(main: Any) -> list[Part]:
-    """Every row is in just one, and has a slot of its own there."""
+    """Every row is in just one."""
     if not main.nrows():
         return []
     groups = [np.arange(main.nrows(), dtype="<i8")]
@@ -135,4 +137,5 @@ def _without_repeats(rows: Array, times: Array, pairs: Array) -> list[Array]:
     slots = _slots(rows, times, pairs)[0]
     order = np.argsort(slots, kind="stable")
     slots = slots[order]
-    return _groups(rows[order], np.arange(len(rows)) - np.searchsorted(slots, slots))
+    repeats = np.arange(len(rows)) - np.searchsorted(slots, slots)
+    return _groups(rows[order], np.minimum(repeats, _MOST_REPEATS))

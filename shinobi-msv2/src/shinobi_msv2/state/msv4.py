@@ -4,6 +4,7 @@ xarray-ms works out all its metadata, from a stand-in table with one row for eac
 arrays are filled here, so that the data is read once and memory doesn't grow with it.
 """
 
+import shutil
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ from xarray_ms.backend.msv2.antenna_selection import unique_antenna_names
 
 from shinobi_msv2.standard import MAIN_COLUMNS
 from shinobi_msv2.state.cells import Array, Column, Shape, Span
+from shinobi_msv2.state.chunks import Chunks
 from shinobi_msv2.state.codecs import LosslessProfile
 from shinobi_msv2.state.grid import Batch, Part
 from shinobi_msv2.state.shell import open_table
@@ -26,6 +28,7 @@ _RENAMED = {
     "CORRECTED_DATA": "VISIBILITY_CORRECTED",
     "MODEL_DATA": "VISIBILITY_MODEL",
     "WEIGHT_SPECTRUM": "WEIGHT",
+    "SIGMA_SPECTRUM": "SIGMA_SPECTRUM",
 }
 # The column that each comes from, if that isn't a plain copy.
 _COMPUTED = {
@@ -42,7 +45,7 @@ _SPARSEST, _SMALL_GRID = 64, 1 << 16
 class Variable(NamedTuple):
     """An array on a grid, which takes those cells of `column` that have `shape`."""
 
-    array: Any
+    array: Chunks
     column: str
     shape: Shape
     #: Whether it has the very values, so that they needn't be stored anywhere else.
@@ -51,7 +54,7 @@ class Variable(NamedTuple):
 
     def put(self, batch: Batch, spans: list[Span]) -> None:
         """Write one chunk. A slot with no cell is NaN, or flagged."""
-        cell, dtype = self.array.shape[2:], self.array.dtype
+        cell, dtype = self.array.cell, self.array.dtype
         extent = tuple(each.stop - each.start for each in batch.window)
         cells = extent[0] * extent[1]
         if self.is_exact and [span[:2] for span in spans] == [(cells, self.shape)]:
@@ -63,7 +66,7 @@ class Variable(NamedTuple):
                 if span.shape == self.shape:
                     values = span.values + self.offset if self.offset else span.values
                     chunk[slots] = values if self.shape == cell else values[:, None]
-        self.array[batch.window] = chunk.reshape(extent + cell)
+        self.array.write(batch.window, chunk.reshape(extent + cell))
 
 
 def placed(batch: Batch, spans: list[Span]) -> Iterator[tuple[Array, Span]]:
@@ -83,7 +86,7 @@ class Writer:
 
     def __init__(self, path: Path, main: Any, shell: Path, profile: LosslessProfile) -> None:
         self._path, self._main, self._shell, self._profile = path, main, shell, profile
-        self._root = zarr.create_group(path, zarr_format=2)
+        self._root = zarr.create_group(path, zarr_format=2, attributes={"type": "processing_set"})
         #: What xarray-ms had to assume or leave out.
         self.remarks: dict[str, None] = {}
 
@@ -91,10 +94,7 @@ class Writer:
         self, part: Part, columns: dict[str, Column], shapes: dict[str, Shape | None], cells: int
     ) -> list[Variable]:
         """Write a partition, but for the variables returned. `shapes` are of its first row."""
-        if not shapes.get("DATA"):
-            raise NoPartitionError("they have no DATA")
-        if part.times * len(part.baselines) > max(_SPARSEST * len(part.rows), _SMALL_GRID):
-            raise NoPartitionError("they would leave their (time, baseline) grid almost empty")
+        self._check(part, shapes)
         name = f"partition_{part.number:03}"
         datasets = self._metadata(part, name)
         own, first = datasets[name], int(part.rows[0])
@@ -128,8 +128,22 @@ class Writer:
             variables.append(Variable(array, column, shape, is_exact, offset))
         return variables
 
-    def _create(self, path: str, like: Any, dtype: Any, part: Part, cells: int) -> Any:
-        return self._root.create_array(
+    def _check(self, part: Part, shapes: dict[str, Shape | None]) -> None:
+        with open_table(f"{self._shell}::ANTENNA") as antennas:
+            has_strays = part.baselines.min() < 0 or part.baselines.max() >= antennas.nrows()
+        size, latest = part.times * len(part.baselines), int(part.rows[-1])
+        for is_so, why in (
+            (not shapes.get("DATA"), "they have no DATA"),
+            (has_strays, "some have antennas that ANTENNA lacks"),
+            (not np.isfinite(self._main.getcell("TIME", latest)), "some have no valid TIME"),
+            (not np.diff(part.slots).all(), "too many have the same time and baseline"),
+            (size > max(_SPARSEST * len(part.rows), _SMALL_GRID), "few of them share a time"),
+        ):
+            if is_so:
+                raise NoPartitionError(why)
+
+    def _create(self, path: str, like: Any, dtype: Any, part: Part, cells: int) -> Chunks:
+        self._root.create_array(
             path,
             shape=(part.times, len(part.baselines), *like.shape[2:]),
             chunks=(*part.chunk(cells), *like.shape[2:]),
@@ -137,9 +151,9 @@ class Writer:
             # xarray would mask every value that equals a fill value.
             fill_value=None,
             attributes={**like.attrs, "_ARRAY_DIMENSIONS": list(like.dims)},
-            config={"write_empty_chunks": True},
             **self._profile.encoding(dtype),
         )
+        return Chunks(self._path, path)
 
     def _metadata(self, part: Part, name: str) -> dict[str, Any]:
         """The datasets of a partition, by their paths."""
@@ -158,7 +172,8 @@ class Writer:
             except OSError:
                 raise
             except Exception as error:
-                raise NoPartitionError(f"xarray-ms says: {error or repr(error)}") from None
+                raise NoPartitionError(f"xarray-ms says: {str(error) or repr(error)}") from None
+        shutil.rmtree(stand_in)
         for each in caught:
             # The stand-in has one baseline, so its grid is bound to have gaps.
             if each.category.__name__ != "IrregularBaselineGridWarning":
@@ -186,7 +201,7 @@ class Writer:
 
     def _with_own_baselines(self, dataset: Any, part: Part) -> Any:
         """xarray-ms offers every pair of antennas, and would turn some round unconjugated."""
-        with open_table(self._shell / "ANTENNA") as antenna, warnings.catch_warnings():
+        with open_table(f"{self._shell}::ANTENNA") as antenna, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             names = unique_antenna_names(np.array(antenna.getcol("NAME"), str))
         values = {

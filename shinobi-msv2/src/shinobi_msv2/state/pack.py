@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import zarr
 from numcodecs import Zstd
 
 from shinobi_msv2.state.cells import Column, Span
+from shinobi_msv2.state.chunks import Chunks
 from shinobi_msv2.state.grid import Batch
 
 _ZSTD = Zstd(3)
@@ -50,14 +50,13 @@ def in_threads(jobs: Iterable[Callable[[], _T]]) -> Iterator[_T]:
             yield pending.popleft().result()
 
 
-def frame_of(piece: Piece, array: Any = None) -> bytes:
+def frame_of(piece: Piece, array: Chunks | None = None) -> bytes:
     """Cells that have the shape of those of `array`, in the MSv4, are left to that."""
     header: dict[str, Any]
     if piece.column:
-        cell = array and array.shape[2:]
-        data = [b"" if array and each.shape == cell else each.data() for each in piece.spans]
+        data = [b"" if array and each.shape == array.cell else each.data() for each in piece.spans]
         spans = [(*span[:2], len(own)) for span, own in zip(piece.spans, data, strict=True)]
-        header = {"column": piece.column, "array": array and array.path, "spans": spans}
+        header = {"column": piece.column, "array": array and array.name, "spans": spans}
     else:
         batch = piece.batch
         header = {"part": batch.part, "bounds": batch.bounds}
@@ -85,13 +84,13 @@ def frames_in(pack: Path) -> Iterator[tuple[Batch, dict[str, Any], bytes]]:
 
 def pieces_in(pack: Path, msv4: Path, columns: dict[str, Column]) -> "closing[Any]":
     """All that was written, in the same order."""
-    array_at = lru_cache(4096)(partial(_open_array, msv4))
+    array_at = lru_cache(4096)(partial(Chunks, msv4))
 
     def decode(batch: Batch, header: dict[str, Any], payload: bytes) -> Piece:
         if "part" in header:
             return announcement(batch)
         column, data, spans, start = columns[header["column"]], _inflate(payload), [], 0
-        chunk = array_at(header["array"])[batch.window] if header["array"] else None
+        chunk = array_at(header["array"]).read(batch.window) if header["array"] else None
         for rows, listed, size in header["spans"]:
             shape, values = None if listed is None else tuple(listed), None
             if chunk is not None and shape == chunk.shape[2:]:
@@ -105,7 +104,3 @@ def pieces_in(pack: Path, msv4: Path, columns: dict[str, Column]) -> "closing[An
 
     pieces: Any = in_threads(partial(decode, *frame) for frame in frames_in(pack))
     return closing(pieces)
-
-
-def _open_array(msv4: Path, path: str) -> Any:
-    return zarr.open_array(msv4 / path, mode="r", zarr_format=2)

@@ -6,6 +6,7 @@ casacore copies that itself, since python-casacore would lose the types of keywo
 import ctypes
 import errno
 import os
+import re
 import shutil
 import tarfile
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from shinobi_msv2.state.records import StateError
 from shinobi_msv2.state.shelf import hash_of
 
 _LINK = "Table: "
+_OWN_FILE = re.compile(r"table\.(dat|dat_tmp|info|lock|mf|mfh5|f\d.*)")
 _BLOCK_BYTES = 8 << 20
 _DECLARED = ("valueType", "ndim", "shape", "maxlen", "comment", "keywords")
 # Any other may be lossy, or computed from other columns, or absent where the state is used.
@@ -118,7 +120,9 @@ def _digest(table: Any, column: Column, meter: Meter) -> str:
     digest, start, total = Digest(), 0, table.nrows()
     while start < total:
         shape = column.first_shape(table, start) if column.is_array else ()
-        rows = min(max(_BLOCK_BYTES // max(column.cell_bytes(shape), 1), 1), 1 << 16)
+        # The cells after an undefined one may be of any size.
+        cell = 8192 if shape is None else max(column.cell_bytes(shape), 128)
+        rows = max(_BLOCK_BYTES // cell, 1)
         with table.selectrows(range(start, min(start + rows, total))) as some:
             digest.add(column.read(some))
         meter(0)
@@ -133,7 +137,7 @@ def _loose_files(table: str, inner: list[str]) -> Iterator[str]:
         real = os.path.realpath(path := f"{table}/{name}")
         if name.startswith((".shinobi", ".nfs")) or any(p.is_relative_to(real) for p in others):
             continue
-        if not name.startswith(("table.dat", "table.info", "table.lock", "table.f", "table.mf")):
+        if not _OWN_FILE.fullmatch(name):
             for below, entry in listing(path).items():
                 if below[:1] in ("", "/") and entry.kind not in (DIRECTORY, OTHER):
                     yield name + below

@@ -4,12 +4,14 @@ import builtins
 import os
 import sys
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shinobi.store import STORE
+from shinobi_msv2.inspection import inspect_dataset
 from shinobi_msv2.state import attempts
 from shinobi_msv2.state.codecs import LosslessProfile
 from shinobi_msv2.state.policy import PrecisionPolicy, policy_in
@@ -68,7 +70,11 @@ class DatasetStateStore:
             f"{source}/table.dat"
         ):
             raise _refusal(f"the store {self.directory} is inside {source}; keep it elsewhere")
-        with self._operating(f"export {source}", converts=True) as operations:
+        with ThreadPoolExecutor(1) as meanwhile:
+            # So that the process which inspects tables starts while the libraries load.
+            meanwhile.submit(inspect_dataset, source)
+            operating = self._operating(f"export {source}", converts=True)
+        with operating as operations:
             entry = operations.export(source, self._states, profile, block_rows)
         return _state_result(entry, attempt=operations.record)
 
