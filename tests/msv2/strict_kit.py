@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -32,6 +33,23 @@ def make_ms(path="obs.ms", rows=20):
         ms.putcol("FLAG", np.zeros((rows, 4, 2), bool))
     with opened(f"{path}/FIELD") as field:
         field.addrows(1)
+    return Path(path)
+
+
+def make_multi_ms(path):
+    """Laid out as CASA does: the parts are inside, and links lead to the first one's subtables."""
+    os.mkdir("__SUBMSS")
+    parts = ["part0.ms", "part1.ms"]
+    with tables.table([str(make_ms(f"__SUBMSS/{name}")) for name in parts], ack=False) as multi:
+        multi.rename(path)
+    # python-casacore can't put the parts inside. In table.dat, "././" stands for that.
+    os.rename("__SUBMSS", f"{path}/SUBMSS")
+    stored = Path(path, "table.dat")
+    stored.write_bytes(stored.read_bytes().replace(b"./__SUBMSS", b"././SUBMSS"))
+    for first in sorted(filter(Path.is_dir, Path(path, "SUBMSS", parts[0]).iterdir())):
+        shutil.rmtree(second := Path(path, "SUBMSS", parts[1], first.name))
+        second.symlink_to(f"../{parts[0]}/{first.name}")
+        Path(path, first.name).symlink_to(first.relative_to(path))
     return Path(path)
 
 

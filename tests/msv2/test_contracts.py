@@ -16,6 +16,7 @@ from strict_kit import (
     creating,
     doing,
     make_ms,
+    make_multi_ms,
     move_subtable,
     np,
     opened,
@@ -194,11 +195,13 @@ def test_a_field_may_name_a_subtable(place, ms):
         assert table.getcol("NAME") == ["rows 0"]
 
 
-@pytest.mark.parametrize("kind", ["reference", "multi"])
+@pytest.mark.parametrize("kind", ["reference", "concatenation", "multi-MS"])
 def test_a_write_through_a_view_is_checked_in_the_table_that_holds_the_rows(kind, ms):
     if kind == "reference":
         with opened(ms) as table:
             table.selectrows([0, 1]).copy("view.ms").close()
+    elif kind == "multi-MS":
+        make_multi_ms("view.ms")
     else:
         parts = [str(make_ms(f"{name}.ms")) for name in "ab"]
         with tables.table(parts, concatsubtables=[], readonly=False, ack=False) as multi:
@@ -210,6 +213,10 @@ def test_a_write_through_a_view_is_checked_in_the_table_that_holds_the_rows(kind
     assert bytes_of(*every) == before
     assert doing("bump(t)", CALIBRATES)(ms="view.ms").success
     assert value("view.ms") == 2
+    with pytest.raises(Violation, match=r"its table \S*FIELD changed"):
+        doing("add_row(t, 'FIELD')", FLAGS)(ms="view.ms")
+    with opened("view.ms::FIELD", readonly=True) as fields:
+        assert fields.nrows() == 1
 
 
 def test_a_file_that_the_step_changes_is_rolled_back_with_its_dataset(ms):
@@ -372,3 +379,12 @@ def test_history_names_the_columns_that_each_step_changed(ms, ninja):
     assert flag.endswith("  FLAG")
     assert predict.endswith("  +MODEL, -EXTRA, HISTORY/")
     assert last.endswith("  DATA")
+
+
+def test_metadata_that_is_written_again_as_it_was_is_no_change_in_a_large_dataset(ms, monkeypatch):
+    # As if the store had used up the gigabyte that it compares by content.
+    monkeypatch.setattr("shinobi.store.fingerprints.SMALL_TOTAL", 0)
+    again = "p = Path('obs.ms/FIELD/table.info'); p.write_bytes(p.read_bytes())"
+    assert doing(f"bump(t, 'FLAG'); {again}", FLAGS)(ms=ms).success
+    with pytest.raises(Violation, match="wrote the column DATA"):
+        doing("bump(t)", FLAGS)(ms=ms)

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from strict_kit import add_subtable, make_ms, move_subtable, opened, tables
+from strict_kit import add_subtable, make_ms, make_multi_ms, move_subtable, opened, tables
 
 from shinobi.dataset_closure import ClosureStatus, DatasetClosure, resolve_dataset_closure
 from shinobi.datasets import (
@@ -123,10 +123,9 @@ def test_reference_tables_and_multi_ms_include_the_tables_that_hold_their_rows()
             ms.putkeyword("SORTED_TABLE", view)
     assert closure().valid
     assert elsewhere(closure("view.ms"))["MAIN[0]"] == "obs.ms"
-    with tables.table([str(make_ms(f"{n}.ms")) for n in "ab"], "SUBMSS", ack=False) as multi:
-        multi.rename("multi.ms")
-    found = closure("multi.ms")
-    assert {"MAIN[0]", "MAIN[1]", "MAIN[1]/FIELD"} < {r.members[0] for r in found.resources}
+    found = closure(make_multi_ms("multi.ms"))
+    assert (len(found.resources), elsewhere(found)) == (15, {})
+    assert ("FIELD", "MAIN[0]/FIELD", "MAIN[1]/FIELD") in [r.members for r in found.resources]
 
 
 WRITER = "import time\nwhile True: open('obs.ms/table.info', 'a').write('\\n'); time.sleep(0.0002)"

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -31,7 +32,7 @@ class DatasetFileObservation(Record):
     size: int
     mtime_ns: int
     ctime_ns: int
-    #: The store's fingerprint, by which a file that is written again as it was is the same.
+    #: A fingerprint, by which a file that is written again as it was is the same.
     content: str | None = None
 
     def is_same(self, other: "DatasetFileObservation") -> bool:
@@ -89,8 +90,7 @@ def observe(root: Path, expected: DatasetType, contents: Mapping[str, str]) -> D
             size=status.st_size,
             mtime_ns=status.st_mtime_ns,
             ctime_ns=status.st_ctime_ns,
-            content=contents.get(path := f"{table.path}/{name}")
-            or contents.get(os.path.realpath(path)),
+            content=_content(f"{table.path}/{name}", contents),
         )
         for table in closure.resources
         for name, status in search.files[table.path].items()
@@ -108,6 +108,14 @@ def observe(root: Path, expected: DatasetType, contents: Mapping[str, str]) -> D
         table_definitions={name: t.definition for name, t in tables.items() if not t.parts},
         table_managers={name: tuple(table.managers) for name, table in tables.items()},
     )
+
+
+def _content(path: str, contents: Mapping[str, str]) -> str | None:
+    # Every opening for writing writes these again, and in a large dataset the store goes by times.
+    if path.endswith(("/table.dat", "/table.info")):
+        with suppress(OSError), open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return contents.get(path) or contents.get(os.path.realpath(path))
 
 
 def structural_signature(observation: DatasetObservation) -> str:
