@@ -33,6 +33,11 @@ def write_references(app):
         (DOCS / f"reference/{name}.md").write_text("\n".join(lines()) + "\n")
 
 
+def link_directories(app, name, source):
+    """A link to an example's directory leads to its README, as it does on a Git host."""
+    source[0] = re.sub(r"(\]\([./]*examples/[\w-]+)/?\)", r"\1/README.md)", source[0])
+
+
 def add_contents(app, name, source):
     """The pages in the order of the README's table, then any that it lacks."""
     if name != root_doc:
@@ -51,4 +56,5 @@ def add_contents(app, name, source):
 
 def setup(app):
     app.connect("builder-inited", write_references)
+    app.connect("source-read", link_directories)
     app.connect("source-read", add_contents)

@@ -133,7 +133,7 @@ def _type(annotation):
 def _signature(function):
     node = _source(function)
     arguments = re.sub(r"^(self|cls)\b(, /)?(, )?", "", ast.unparse(node.args))
-    return f"({arguments}) -> {ast.unparse(node.returns)}"
+    return f"({arguments})" + (f" -> {ast.unparse(node.returns)}" if node.returns else "")
 
 
 def _source(value):

@@ -16,7 +16,7 @@ import yaml
 
 import shinobi
 from kit import model, recipe, sh
-from published import CULT_CARGO, library
+from published import CULT_CARGO, library, small_ms
 from shinobi.cli.group import ninja as command_line
 from shinobi.config import AppConfig
 from shinobi.config.layers import with_plugin_sections
@@ -161,6 +161,24 @@ def test_the_flavours_page(ninja):
     fits.writeto("a.fits", pytest.importorskip("numpy").array([[1.0, 3.0]]))
     Path("rms.yml").write_text(blocks("docs/flavours.md", "yaml")[0][1])
     assert "rms = 1.0" in ninja("run", "rms.yml", "--image", "a.fits")
+
+
+def test_the_datasets_page():
+    tables = pytest.importorskip("casacore.tables")
+    clip, imager = (code for _, code in blocks("docs/datasets.md", "python"))
+    exec(clip, names := {})
+    assert names["clip"](ms=small_ms(), limit=0).success
+    with tables.table("obs.ms", ack=False) as ms:
+        assert ms.getcol("FLAG").any()
+    inputs = {"ms": "MSv2", "data_column": "str"}
+    exec(imager, names := {"Cab": lambda _, **options: sh("", inputs, **options)})
+    assert "{data_column}" in names["wsclean"].dataset_accesses[0].columns.read
+
+
+def test_the_records_page(capsys):
+    sh("true")()
+    run_python("docs/records.md", {})
+    assert "tool ok " in capsys.readouterr().out
 
 
 def test_settings_in_the_manual_are_real():

@@ -71,7 +71,8 @@ def test_a_name_that_would_not_work_is_refused(ninja, arguments, message):
     assert [str(path) for path in Path().rglob("*")] == ["shinobi-mine"]
 
 
-@pytest.mark.parametrize("suite", ["TestBubblewrap"])
+@pytest.mark.xdist_group("slurm")
+@pytest.mark.parametrize("suite", ["TestBubblewrap", "TestUnderSlurm"])
 def test_the_outside_example_passes_its_tests(pip_install, suite):
     trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]
     if not shutil.which("bwrap") or subprocess.run(trial).returncode:

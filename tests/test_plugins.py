@@ -18,6 +18,21 @@ from shinobi.results import BackendRun
 from shinobi.steps.dispatch import register_step_backend
 
 MANUAL = (Path(__file__).parent.parent / "docs/plugins.md").read_text()
+CUBES = """
+from shinobi.exceptions import DatasetAccessError
+from shinobi.lifecycle import Contracts
+
+class Cubes(Contracts):
+    def accesses(self, scope, values):
+        return []
+
+    def review(self, tasks, rewound):
+        raise DatasetAccessError(f"{tasks[0].inputs.values['cube']} is flat")
+
+    resources = require_backend = backend_plan = watch = lambda *_: None
+
+CONTRACTS = Cubes()
+"""
 
 
 @pytest.fixture
@@ -41,10 +56,11 @@ def manuals_plugin(install):
     install("my_plugin", "\n".join(re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)))
 
 
-def test_every_hook_has_an_example_in_the_manual():
-    hooks = [name for name in vars(Hooks) if name.startswith("shinobi_")]
-    assert hooks
-    assert [name for name in hooks if f"def {name}(" not in MANUAL] == []
+@pytest.mark.parametrize("hook", [name for name in vars(Hooks) if name.startswith("shinobi_")])
+def test_a_hook_has_a_section_with_an_example_and_a_test(hook):
+    section = MANUAL.partition(f"\n## `{hook}`\n")[2].partition("\n## ")[0]
+    assert f"def {hook}(" in section
+    assert f"test_{hook}" in globals()
 
 
 def test_shinobi_backends(ninja, manuals_plugin):
@@ -118,6 +134,21 @@ def test_shinobi_dataset_lifecycle(ninja, manuals_plugin):
     assert Path("x.cube.index").read_text() == "before"
 
 
+def test_shinobi_dataset_contracts(ninja, manuals_plugin, tmp_path):
+    (tmp_path / "site/my_plugin_cubes.py").write_text(CUBES)
+    ninja.recipe("""
+        from typing import Annotated
+        from shinobi.datasets import DatasetKind, DatasetType
+
+        @pystep()
+        def t(cube: Annotated[Path, DatasetType(DatasetKind.CASA_TABLE, "cube/v1")]) -> None:
+            Path("ran").touch()
+    """)
+    Path("x.cube").mkdir()
+    assert "x.cube is flat" in ninja.fails("run", "r.py:t", "--cube", "x.cube")
+    assert not Path("ran").exists()
+
+
 def test_a_broken_plugin_is_reported_and_the_rest_load(ninja, install, manuals_plugin):
     install("broken", "import no_such_module")
     install("misspelt", "from shinobi import hookimpl\n@hookimpl\ndef shinobi_event(evnt): pass")
@@ -167,11 +198,21 @@ def test_a_plugin_for_another_core_is_refused_before_it_is_imported(ninja, insta
     ]
     for place, needs in enumerate(suited):
         install(f"suited{place}", "", needs)
-    install("old", "open('imported', 'w')", "Shinobi_Core (<0.1)")
-    warning, version = ninja("version").splitlines()
-    assert f"old 1.0 works with shinobi-core<0.1, and this is {__version__}; install" in warning
+    unsuited = [f"<{__version__}", "<0.1", ">=99", "==0.0.1", f"!={__version__}"]
+    for place, needs in enumerate(unsuited):
+        written = f"Shinobi_Core ({needs})" if place == 1 else f"shinobi-core{needs}"
+        install(f"other{place}", "open('imported', 'w')", written)
+    *warnings, version = ninja("version").splitlines()
+    for warning, needs in zip(sorted(warnings), unsuited, strict=True):
+        assert f"1.0 works with shinobi-core{needs}, and this is {__version__}; install" in warning
     assert version == __version__
     assert not Path("imported").exists()
+
+
+def test_the_usual_requirement_costs_no_import(ninja, install):
+    install("usual", "", f"shinobi-core<99,>={__version__}")
+    imports = ninja("version", prefix=["env", "PYTHONPROFILEIMPORTTIME=1"])
+    assert ("| pluggy" in re.sub(" +", " ", imports), "packaging" in imports) == (True, False)
 
 
 def test_the_native_backend_works_by_itself():

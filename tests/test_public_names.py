@@ -11,6 +11,10 @@ ROOT = Path(__file__).parent.parent
 NAMES = (ROOT / "tests/data/public-names.txt").read_text().split()
 
 
+def test_none_has_left_the_list():
+    assert len(set(NAMES)) == 182
+
+
 def find(path):
     module, _, name = path.rpartition(".")
     return getattr(import_module(module), name)

@@ -9,6 +9,8 @@ import shinobi
 from shinobi import Cab, ExecContext, LoopRef, Recipe, StepRef, cabs, pystep
 from shinobi.backends import Backend, get_backend
 from shinobi.config import AppConfig
+from shinobi.dataset_state import DatasetStateStore, StateResult
+from shinobi.datasets import DatasetDescriptor, inspect_dataset
 from shinobi.loaders import build_model, stimela_classic, worker_schema, yaml_cab
 from shinobi.loaders.cultcargo import load_file
 from shinobi.loaders.worker_schema import ConfigSchema
@@ -42,6 +44,10 @@ def use(recipe: Recipe, cab: Cab, tools: FakeTools) -> None:
     assert_type(path_fields(Quality), set[str])
     assert_type(get_backend("native"), Backend)
     assert_type(AppConfig.load().execution.max_workers, int)
+    assert_type(DatasetStateStore().export("obs.ms"), StateResult)
+    assert_type(inspect_dataset("obs.ms"), DatasetDescriptor)
+    assert_type(shinobi.plan_recipe_accesses(recipe, {}), shinobi.RecipeAccessPlan)
+    assert_type(shinobi.resolve_dataset_closure("obs.ms", storage_namespace=".").valid, bool)
     assert_type(tools["a"], FakeCall)
     yaml_cab.load_file(3)  # type: ignore[arg-type]
     yaml_cab.lod_file("cabs.yml")  # type: ignore[attr-defined]

@@ -80,7 +80,7 @@ def _refuse_another_core(entry: Any) -> None:
     # Every command comes here, and parsing all the metadata would take longer than the imports.
     metadata = (entry.dist.read_text("METADATA") or "").partition("\n\n")[0]
     for wanted in re.findall(_NEEDS_CORE, metadata):
-        if wanted.strip() in ("", f"=={__version__}"):
+        if all(map(_plainly_holds, wanted.replace(" ", "").split(","))):
             continue
         from packaging.requirements import Requirement
 
@@ -91,6 +91,15 @@ def _refuse_another_core(entry: Any) -> None:
                 f"{Origin(entry).package} works with shinobi-core{needed.specifier}, and this is"
                 f" {__version__}; install versions that match, or uninstall {entry.dist.name}"
             )
+
+
+def _plainly_holds(clause: str) -> bool:
+    """For the usual clauses, which then don't cost the import of `packaging`."""
+    bound = re.fullmatch(r"(>=|<)(\d+(?:\.\d+){0,2})", clause)
+    if not (bound and re.fullmatch(r"\d+\.\d+\.\d+", __version__)):
+        return clause in ("", f"=={__version__}")
+    ours, theirs = ([*map(int, version.split("."))] for version in (__version__, bound[2]))
+    return (ours < theirs) == (bound[1] == "<")
 
 
 def _refuse_unknown_hooks(plugins: pluggy.PluginManager, name: str) -> None:

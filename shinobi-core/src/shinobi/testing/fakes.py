@@ -150,6 +150,8 @@ def tools(workspace: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[FakeTool
 
     monkeypatch.setitem(step_backends, "*", _FakeBackend(fakes))
     monkeypatch.setattr(PyFunction, "__call__", call)
+    # No fake could keep a contract on a table, so strict datasets count as plain paths.
+    monkeypatch.setattr("shinobi.plan.tasks.contracts_for", lambda scope: None)
     yield fakes
     for steps in fakes._unused():
         pytest.fail(unknown("step", steps, fakes.steps, "among those that ran"), pytrace=False)
