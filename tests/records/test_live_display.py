@@ -178,6 +178,7 @@ def test_a_pipe_gets_plain_lines_and_no_rich(ninja):
         ({}, True, True),
         ({"NO_COLOR": "1"}, False, True),
         ({"TERM": "dumb"}, False, False),
+        ({"SHINOBI_LOG__LIVE": "false"}, False, False),
         ({"PYTHONIOENCODING": "ascii"}, True, True),
     ],
 )
