@@ -113,7 +113,8 @@ def submissions(ours):
         )
         shutil.rmtree(directory)
         print(
-            f"{count:,} in flight, simulated: {timing.seconds:.1f} s, {timing.megabytes:.0f} MB, {calls}"
+            f"{count:,} in flight, simulated: {timing.seconds:.1f} s, {timing.megabytes:.0f} MB,",
+            calls,
         )
 
 

@@ -58,7 +58,8 @@ RUN_OPTIONS = [
     _steps_option(["--only"], "Run this step, and no other."),
     _steps_option(["--force"], "Run this step even if it hasn't changed."),
     _steps_option(
-        ["--overwrite-step", "overwrite_steps"], "Let this step replace a dataset that it creates."
+        ["--overwrite", "--overwrite-step", "overwrite_steps"],
+        "Let this step replace a dataset that it creates.",
     ),
     click.Option(["--sandbox/--no-sandbox"], default=None, help="Give each cab its own directory."),
     click.Option(
