@@ -150,11 +150,7 @@ def tools(workspace: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[FakeTool
 
     monkeypatch.setitem(step_backends, "*", _FakeBackend(fakes))
     monkeypatch.setattr(PyFunction, "__call__", call)
-<<<<<<< ours
     # No fake could keep a contract on a table, so strict datasets count as plain paths.
-=======
-    # A fake makes no real table, so there is nothing to hold it to a contract on.
->>>>>>> theirs
     monkeypatch.setattr("shinobi.plan.tasks.contracts_for", lambda scope: None)
     yield fakes
     for steps in fakes._unused():
