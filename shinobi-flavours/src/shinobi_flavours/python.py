@@ -1,7 +1,9 @@
 """The flavours `python` and `python-code`: a fresh interpreter that gets its job as JSON."""
 
 import json
+import os
 import re
+from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -15,6 +17,7 @@ from shinobi.exceptions import ParameterError, unknown
 from shinobi.flavours import Flavour
 from shinobi.schema.params import NO_META
 from shinobi.wranglers import MAX_LINE
+from shinobi_flavours.modules import files_of, search_path
 from shinobi_flavours.parameters import options_of, parameters, words
 
 # The runner escapes "#" in values, so none of them can hold this.
@@ -62,6 +65,22 @@ class _Python(Flavour):
         ours = {f"{_MARK} {name} (?P<{name}>.*)": actions for name in self.outputs.values()}
         return self.cab.wranglers | ours | ({f"^{_MARK} ": ["SUPPRESS"]} if ours else {})
 
+    def sources(self, values: Mapping[str, Any], *, on_host: bool) -> list[str]:
+        """The modules that the code imports. Only those of the workspace are seen elsewhere."""
+        options, search = self.options, [os.getcwd()]
+        if on_host:
+            search += search_path(self._interpreter(), {**os.environ, **self.cab.env})
+        code = [self._code(values), *options.pre_commands.values(), *options.post_commands.values()]
+        return files_of(filter(None, code), list(map(os.path.abspath, search)))
+
+    @abstractmethod
+    def _code(self, values: Mapping[str, Any]) -> str:
+        """Source that imports what the command does."""
+
+    def _interpreter(self) -> list[str]:
+        options = self.options
+        return words(options.interpreter_command.replace("{python}", options.interpreter_binary))
+
     def _returned(self) -> dict[str, str]:
         """The outputs that are neither named by the caller nor implicit, by their own names."""
         cab = self.cab
@@ -79,9 +98,8 @@ class _Python(Flavour):
         )
         job |= {"before": before + code, "after": after, "outputs": self.outputs}
         text = json.dumps(job | {"mark": _MARK, "limit": MAX_LINE - 1000})
-        python = words(options.interpreter_command.replace("{python}", options.interpreter_binary))
         pieces = [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
-        return [*python, "-c", _runner(), *pieces]
+        return [*self._interpreter(), "-c", _runner(), *pieces]
 
 
 class PythonFunction(_Python):
@@ -101,6 +119,9 @@ class PythonFunction(_Python):
             self.outputs = {output: returned[output]}
         elif self.options.output_dict:
             self.outputs = {_variable(name): field for name, field in returned.items()} | returned
+
+    def _code(self, values: Mapping[str, Any]) -> str:
+        return f"import {self.cab.command.strip()}"
 
     def argv(self, values: Mapping[str, Any]) -> list[str]:
         keywords = {_variable(name): v for name, v in parameters(self.cab, values).items()}
@@ -131,7 +152,10 @@ class PythonCode(_Python):
         variables = {_variable(name): v for name, v in given.items() if options.input_vars}
         if options.input_dict:
             variables["inputs" if options.input_dict is True else options.input_dict] = given
-        code = cab.command
-        if options.subst and cab.resolver:
-            code = cab.resolver.fill(code, values)
-        return self._command([(cab.name, code)], variables=variables)
+        return self._command([(cab.name, self._code(values))], variables=variables)
+
+    def _code(self, values: Mapping[str, Any]) -> str:
+        cab = self.cab
+        if self.options.subst and cab.resolver:
+            return cab.resolver.fill(cab.command, values)
+        return cab.command
