@@ -1,6 +1,5 @@
 """What a plugin's author starts from: the templates, the contract suites and the example."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from engines import use_cluster
 from shinobi.lifecycle import lifecycle_of
 from shinobi.testing import LifecycleContract, LoaderContract
 
@@ -77,8 +77,8 @@ def test_the_outside_example_passes_its_tests(pip_install, suite):
     trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]
     if not shutil.which("bwrap") or subprocess.run(trial).returncode:
         pytest.skip("no bwrap that works; Debian's package is bubblewrap")
-    if suite == "TestUnderSlurm" and "SLURM_CONF" not in os.environ:
-        pytest.skip("no Slurm; as root, .ci/testbed/slurm starts it")
+    if suite == "TestUnderSlurm":
+        use_cluster("slurm")
     pip_install(shutil.copytree(EXAMPLE, "./example"))
     passed = run_tests("example", "-k", suite)
     assert (passed.returncode, "skipped" in passed.stdout) == (0, False), passed.stdout
