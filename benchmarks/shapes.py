@@ -42,7 +42,9 @@ def cab(command="true", inputs=Number, outputs=Number, **more):
 def parameters():
     fields = {f"p{n}": ((int, str, float, bool)[n % 4] | None, None) for n in range(SIZE)}
     values = {f"p{n}": 1 for n in range(0, SIZE, 4)}
-    return recipe().add_step("s", cab(inputs=create_model("Many", **fields), outputs=Nothing), **values)
+    return recipe().add_step(
+        "s", cab(inputs=create_model("Many", **fields), outputs=Nothing), **values
+    )
 
 
 def input_files():

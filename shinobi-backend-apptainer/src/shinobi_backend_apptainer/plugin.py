@@ -1,13 +1,13 @@
-"""The hook, which imports the runtimes only when it is asked."""
+"""The hook, which names the runtimes and imports nothing."""
 
-from typing import Any
 
 from shinobi.hooks import hookimpl
 
 
 @hookimpl
-def shinobi_backends() -> list[Any]:
+def shinobi_backends() -> dict[str, str]:
     """Containers through the command apptainer or singularity."""
-    from shinobi_backend_apptainer.runtimes import ApptainerRuntime, SingularityRuntime
-
-    return [ApptainerRuntime, SingularityRuntime]
+    return {
+        "apptainer": "shinobi_backend_apptainer.runtimes:ApptainerRuntime",
+        "singularity": "shinobi_backend_apptainer.runtimes:SingularityRuntime",
+    }

@@ -1,13 +1,13 @@
-"""The hook, which imports the runtimes only when it is asked."""
+"""The hook, which names the runtimes and imports nothing."""
 
-from typing import Any
 
 from shinobi.hooks import hookimpl
 
 
 @hookimpl
-def shinobi_backends() -> list[Any]:
+def shinobi_backends() -> dict[str, str]:
     """Containers through the command docker or podman."""
-    from shinobi_backend_docker.runtimes import DockerRuntime, PodmanRuntime
-
-    return [DockerRuntime, PodmanRuntime]
+    return {
+        "docker": "shinobi_backend_docker.runtimes:DockerRuntime",
+        "podman": "shinobi_backend_docker.runtimes:PodmanRuntime",
+    }

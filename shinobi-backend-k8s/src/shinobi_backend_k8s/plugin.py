@@ -6,11 +6,11 @@ from shinobi.hooks import hookimpl
 
 
 @hookimpl
-def shinobi_backends() -> list[Any]:
+def shinobi_backends() -> dict[str, str]:
     """Steps as Kubernetes Jobs."""
-    from shinobi_backend_k8s.launcher import KubernetesLauncher
-
-    return [KubernetesLauncher]
+    return {
+        "kubernetes": "shinobi_backend_k8s.launcher:KubernetesLauncher",
+    }
 
 
 @hookimpl

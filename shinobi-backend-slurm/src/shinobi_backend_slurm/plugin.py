@@ -6,11 +6,11 @@ from shinobi.hooks import LazyCommand, hookimpl
 
 
 @hookimpl
-def shinobi_backends() -> list[Any]:
+def shinobi_backends() -> dict[str, str]:
     """Steps as Slurm jobs, in any runtime."""
-    from shinobi_backend_slurm.launcher import SlurmLauncher
-
-    return [SlurmLauncher]
+    return {
+        "slurm": "shinobi_backend_slurm.launcher:SlurmLauncher",
+    }
 
 
 @hookimpl

@@ -32,8 +32,10 @@ class Hooks:
     """The specifications. No two plugins may offer the same name through one hook."""
 
     @hookspec
-    def shinobi_backends(self) -> "Iterable[type[Backend | Runtime | Launcher]]":
-        """Offer backends, runtimes and launchers, each under its `name`."""
+    def shinobi_backends(
+        self,
+    ) -> "Iterable[type[Backend | Runtime | Launcher]] | Mapping[str, str]":
+        """Offer backends, runtimes and launchers: classes, or by name each "module:Class"."""
         raise NotImplementedError
 
     @hookspec

@@ -124,6 +124,15 @@ def offers(hook: str) -> dict[str, Any]:
     return offered
 
 
+def located(location: str) -> Any:
+    """What "module:name" stands for."""
+    module, _, name = location.partition(":")
+    try:
+        return getattr(import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise PluginError(f"a plugin's {location} can't be loaded: {error}; reinstall it") from None
+
+
 def _described(plugin: str) -> str:
     return f"{plugin!r} ({origins[plugin].package})" if plugin in origins else repr(plugin)
 

@@ -4,13 +4,14 @@ A runtime's name stands for that runtime on this machine, a launcher's for nativ
 and "launcher+runtime" for any other pair.
 """
 
+from collections.abc import Collection
 from functools import cache
 from typing import Any, TypeVar
 
 from shinobi.backends.jobs import Backend, Exit, Job, Launcher, Mount, Runtime, Sink
 from shinobi.backends.pairing import PairedBackend
 from shinobi.exceptions import UnknownBackendError
-from shinobi.plugins import not_offered, offers
+from shinobi.plugins import located, not_offered, offers
 
 __all__ = [
     "Backend",
@@ -40,9 +41,9 @@ def register(backend_cls: _Part) -> _Part:
 
 def get_backend(name: str, **opts: Any) -> Backend:
     """A new backend of that name. `opts` go to its constructor, or to its runtime's."""
-    classes = _classes()
+    classes = _classes({*name.split("+"), name, _HERE, _AS_IS})
     if name not in classes:
-        raise UnknownBackendError(not_offered("backend", name, sorted(classes)))
+        raise UnknownBackendError(not_offered("backend", name, registered_backend_names()))
     return classes[name](**opts)
 
 
@@ -56,8 +57,13 @@ def registered_backend_classes() -> list[type[Backend]]:
     return list(_classes().values())
 
 
-def _classes() -> dict[str, type[Backend]]:
-    parts = offers("shinobi_backends") | _registered
+def _classes(only: Collection[str] | None = None) -> dict[str, type[Backend]]:
+    """A part that is offered as "module:Class" is imported only if it is wanted."""
+    parts = {
+        name: located(part) if isinstance(part, str) else part
+        for name, part in (offers("shinobi_backends") | _registered).items()
+        if only is None or name in only
+    }
     runtimes = [part for part in parts.values() if issubclass(part, Runtime)]
     launchers = [part for part in parts.values() if issubclass(part, Launcher)]
     pairs = (

@@ -6,13 +6,13 @@ from shinobi.hooks import hookimpl
 
 
 @hookimpl
-def shinobi_backends() -> list[Any]:
+def shinobi_backends() -> dict[str, str]:
     """Programs as they are installed, or from a virtualenv, run on this machine."""
-    from shinobi.builtin.local import LocalLauncher
-    from shinobi.builtin.native import NativeRuntime
-    from shinobi.builtin.venv import VenvRuntime
-
-    return [NativeRuntime, VenvRuntime, LocalLauncher]
+    return {
+        "native": "shinobi.builtin.native:NativeRuntime",
+        "venv": "shinobi.builtin.venv:VenvRuntime",
+        "local": "shinobi.builtin.local:LocalLauncher",
+    }
 
 
 @hookimpl

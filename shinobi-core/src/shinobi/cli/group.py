@@ -1,12 +1,11 @@
 """The top-level command, whose subcommands come from plugins."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from shinobi import __version__
-from shinobi.plugins import not_offered, offers
+from shinobi.plugins import located, not_offered, offers
 
 if TYPE_CHECKING:
     from shinobi.config import Settings
@@ -46,8 +45,7 @@ class _PluginGroup(click.Group):
         commands = offers("shinobi_commands")
         if cmd_name not in commands:
             raise click.UsageError(not_offered("command", cmd_name, commands), ctx)
-        module, _, name = commands[cmd_name].location.partition(":")
-        command: click.Command = getattr(import_module(module), name)
+        command: click.Command = located(commands[cmd_name].location)
         return command
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:

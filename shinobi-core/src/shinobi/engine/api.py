@@ -83,6 +83,7 @@ def run(
     call = prepare(make_plan(), config, choices, **options)
     run = call.run
     run.keeps_manifest = run.settings.provenance.enabled if provenance is None else provenance
+    run.keeps_text = origin is None
     sweep_containers(run.workspace)
     check_backends(call.session.plan, call, tools=not keep_going)
     with run.recording(target.name, narrate, origin), _manifest(call, origin, inputs):

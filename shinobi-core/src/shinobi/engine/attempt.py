@@ -56,15 +56,21 @@ class Attempt:
         self.dataset_plan: Any = None
         self._streams: dict[events.Stream, _Stream] = {}
         self._last = b""
+        self._is_announced = False
         self._began = time.monotonic()
         self._calls: Counter[str] | None = None
 
     def begin(self, command: str) -> None:
-        """Record that `command` is about to run."""
-        run, name = self.run, self.task.name
-        self.command, self.log, self._began = command, run.log_path(name), time.monotonic()
-        run.recorder.started(self.task, self.transaction, command, self.reason)
-        run.emit(events.StepStarted(run.id, name, command, self.log, self.reason))
+        """Note that `command` is about to run. `announce` must follow before any output."""
+        self.command, self._began = command, time.monotonic()
+
+    def announce(self) -> None:
+        """Tell the journal and the listeners, once. A tool can be starting up meanwhile."""
+        if self.command and not self._is_announced:
+            run, name, self._is_announced = self.run, self.task.name, True
+            self.log = run.log_path(name)
+            run.recorder.started(self.task, self.transaction, self.command, self.reason)
+            run.emit(events.StepStarted(run.id, name, self.command, self.log, self.reason))
 
     def write(self, name: events.Stream, data: bytes, shown: bool = False) -> None:
         """Take a block of output."""

@@ -3,9 +3,8 @@
 import os
 import shlex
 import signal
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -46,13 +45,18 @@ async def run_job(
     """On the task's runtime and launcher. `more` are paths to mount besides its own."""
     task, run = attempt.task, attempt.run
     backend = run.backend(attempt.call.backend_name(task))
-    if "images" in backend.runtime.capabilities:
-        job = with_mounts(job, task, values, more, attempt.dataset_plan)
-    started = partial(run.interrupts.job_started, job.name, local=backend.launcher.local)
+
+    def started(cancel: Callable[[], None]) -> None:
+        run.interrupts.job_started(job.name, cancel, local=backend.launcher.local)
+        attempt.announce()
+
     try:
+        if "images" in backend.runtime.capabilities:
+            job = with_mounts(job, task, values, more, attempt.dataset_plan)
         ended = attempt.exit = await backend.execute(job, attempt.write, started)
     finally:
         run.interrupts.job_ended(job.name)
+        attempt.announce()
     if not backend.launcher.local:
         run.exits[task] = ended
         see_anew(access.path for access in task.accesses if access.path and access.writes())
@@ -76,6 +80,7 @@ def _run_blocking(
 ) -> BackendRun:
     """A backend that has only `run` shows its own output, and hands it over at the end."""
     task, stream = attempt.task, attempt.run.settings.log.stream
+    attempt.announce()
     inputs = private_copy(cab, task.inputs.values)
     with attempt.run.interrupts.exposed():
         outcome = backend.run(

@@ -36,6 +36,7 @@ def run_function(attempt: Attempt, inputs: BaseModel, caller: Caller) -> StepRes
     task = attempt.task
     context = ExecContext(attempt, inputs, caller)
     attempt.begin(call_text(task))
+    attempt.announce()
     returned = _call(attempt, task.ref.func, context)
     if not task.traits.driven:
         outputs = _pystep_outputs(task, returned)

@@ -53,6 +53,8 @@ class Run:
         #: If the run keeps a manifest: each call, with its tasks.
         self.calls: list[tuple[Call, list[Task]]] = []
         self.keeps_manifest = False
+        #: Whether the caller may want the steps' output in their results. A command doesn't.
+        self.keeps_text = True
         #: For the closing event.
         self.failed = False
         self.not_run: list[str] = []
