@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +25,7 @@ def environment(name, *requirements, refresh=False):
         subprocess.run([sys.executable, "-m", "venv", "--clear", directory], check=True)
     if refresh or not ready.exists():
         pip = [directory / "bin/pip", "install", "--quiet", "--disable-pip-version-check"]
-        subprocess.run([*pip, *requirements], check=True)
+        subprocess.run([*pip, "--quiet", *requirements], check=True)
         ready.touch()
     return directory / "bin"
 
@@ -33,17 +35,25 @@ class Timing(NamedTuple):
     megabytes: float
 
 
-def measure(command, cwd, **variables):
-    """Wall time and peak memory of one run, which must succeed. Its output is discarded."""
+def measure(command, cwd, limit=None, **variables):
+    """Wall time and peak memory of one run, which must succeed or be stopped at `limit` seconds."""
     env = os.environ | {"HOME": str(cwd)} | variables
     began = time.perf_counter()
     process = subprocess.Popen(
-        command, cwd=cwd, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        command,
+        cwd=cwd,
+        env=env,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        process_group=0,
     )
+    stopper = threading.Timer(limit or 3600, os.killpg, (process.pid, signal.SIGKILL))
+    stopper.start()
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - began
+    stopper.cancel()
     process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+    if process.returncode and not (limit and seconds >= limit):
         subprocess.run(command, cwd=cwd, env=env, check=True)
         raise RuntimeError(f"{command} failed once")
     return Timing(seconds, usage.ru_maxrss / 1024)

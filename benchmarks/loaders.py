@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from harness import HERE, environment, heading, measure, race, report
+from workloads import stimela_program
 
 LIBRARY = "cult-cargo==0.2.1"
 WSCLEAN = {"ms": "a.ms", "prefix": "x", "size": "8", "scale": "1asec"}
@@ -16,7 +17,7 @@ def main(scratch):
     packages = (HERE.parent / name for name in ("shinobi-core", "shinobi-loaders"))
     ours = environment("shinobi-loaders", *packages, refresh=True)
     subprocess.run([ours / "pip", "install", "--quiet", "--no-deps", LIBRARY], check=True)
-    theirs = environment("stimela", "stimela==2.1.4", LIBRARY)
+    theirs = stimela_program().parent
     root = next(theirs.parent.glob("lib/*/site-packages/cultcargo"))
     # Stimela refuses mosaic-queen, and needs casa/flag.yml before casa/importgmrt.yml.
     files = [*sorted(root.glob("*.yml")), *sorted(root.glob("casa/*.yml"))]

@@ -41,11 +41,8 @@ def chain():
     return recipe
 
 
-def independent_no_ops():
-    recipe, cab = empty_recipe(max_workers=2), no_op()
-    for index in range(SIZE):
-        recipe.add_step(f"s{index}", cab, n=index)
-    return recipe
+def scatter():
+    return empty_recipe(max_workers=2).add_step("s", no_op(), n=list(range(SIZE)), scatter=["n"])
 
 
 def independent():

@@ -1,6 +1,5 @@
 """The hook, which names the runtimes and imports nothing."""
 
-
 from shinobi.hooks import hookimpl
 
 
