@@ -8,6 +8,12 @@ def _run() -> None:
     def plain(value: object) -> object:
         return value.tolist() if hasattr(value, "tolist") else os.fspath(value)  # type: ignore
 
+    # With the default since 3.14, a pool's workers can't find functions that the code defines.
+    if sys.version_info >= (3, 14):
+        import multiprocessing
+
+        multiprocessing.set_start_method("fork")
+
     job, names = json.loads("".join(sys.argv[1:])), globals()
     del sys.argv[1:]
     names.update(job["variables"])

@@ -128,15 +128,23 @@ def _reap(child: "subprocess.Popen[bytes]", gauge: Gauge) -> Usage | None:
 
 
 def _watch_in_silence(pid: int, gauge: Gauge) -> None:
-    """A tool may send its output to a file, and go on. Old kernels have no pidfd to wait on."""
-    with suppress(OSError, AttributeError):
+    """A tool may send its output to a file, and go on."""
+    try:
         poller, process = select.poll(), os.pidfd_open(pid)
-        try:
-            poller.register(process, select.POLLIN)
-            while not poller.poll(_CHECK_MS):
+    except (OSError, AttributeError):
+        # Old kernels and conda's Pythons have no pidfd. Most tools have all but ended by now.
+        pause, longest = 1e-5, _CHECK_MS / 1000
+        while not _has_exited(pid):
+            time.sleep(pause := min(pause * 2, longest))
+            if pause == longest:
                 gauge.sample()
-        finally:
-            os.close(process)
+        return
+    try:
+        poller.register(process, select.POLLIN)
+        while not poller.poll(_CHECK_MS):
+            gauge.sample()
+    finally:
+        os.close(process)
 
 
 def _has_exited(pid: int) -> bool:
