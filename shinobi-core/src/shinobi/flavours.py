@@ -30,6 +30,10 @@ class Flavour(ABC):
         """The cab's wranglers, and any that the flavour needs."""
         return self.cab.wranglers
 
+    def sources(self, values: Mapping[str, Any], *, on_host: bool) -> list[str]:
+        """Files of code that the command runs, for its key. Off the host, none is installed."""
+        return []
+
 
 class Binary(Flavour):
     """The command is a program, and the inputs are its arguments."""

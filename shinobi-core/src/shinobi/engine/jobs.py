@@ -90,6 +90,16 @@ def tool_of(call: Call, task: Task) -> Tool | None:
     return call.backend_name(task), program, image, scope.venv
 
 
+def sources_of(call: Call, task: Task) -> list[str]:
+    """The files of code that a cab's flavour runs."""
+    cab, flavour = task.traits.cab, task.traits.flavour
+    if not (cab and flavour) or cab.flavour == "binary":
+        return []
+    backend, job = call.run.backend(call.backend_name(task)), job_for(call, task, task.argv)
+    on_host = isinstance(backend, PairedBackend) and backend.runtime.is_host(job)
+    return flavour.sources(task.inputs.values, on_host=on_host)
+
+
 def identify(call: Call, task: Task, tool: Sequence[Any], *, strict: bool = False) -> str | None:
     """What stands for a tool in a key. If it isn't there: None, or with `strict` an error."""
     name, program, image, venv = key = tuple(tool)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from shinobi.engine.attempt import Attempt
 from shinobi.engine.cabs import run_cab
-from shinobi.engine.jobs import identify, runtime_details, tool_of
+from shinobi.engine.jobs import identify, runtime_details, sources_of, tool_of
 from shinobi.engine.loops import fresh_sentinels, sentinel_fields
 from shinobi.engine.run import Call
 from shinobi.exceptions import ParameterError, ShinobiError, StepError, Terminated, shortlist
@@ -110,8 +110,10 @@ def _supervise(attempt: Attempt, transaction: Transaction) -> "Supervision | Non
 
 def transaction_for(call: Call, task: Task) -> Transaction:
     """With the task's manifest, and its datasets open."""
-    tool = tool_of(call, task)
-    return Transaction(call.session, task, call.parent, tool, partial(identify, call, task))
+    tool, sources = tool_of(call, task), sources_of(call, task)
+    return Transaction(
+        call.session, task, call.parent, tool, partial(identify, call, task), sources
+    )
 
 
 def reused_result(call: Call, transaction: Transaction, inputs: BaseModel, hit: Hit) -> StepResult:

@@ -16,10 +16,11 @@ from shinobi.schema.templates import leaves
 
 def check_backends(plan: Plan, call: Call, *, tools: bool) -> None:
     """Every step's backend must exist and, with `tools`, so must its program or image."""
-    seen = set()
+    seen, images = set(), call.run.settings.backend.images
     call.run.backend(call.backend)
     for task in plan.tasks():
-        key = (task.traits, call.backend_name(task))
+        image = images.chosen(task.name, task.scope.name, task.scope.image)
+        key = (task.traits, call.backend_name(task), image)
         if key not in seen:
             seen.add(key)
             try:

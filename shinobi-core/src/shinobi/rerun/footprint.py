@@ -1,6 +1,7 @@
 """Sorting a task's paths into datasets, plain inputs and products."""
 
 import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from shinobi.lifecycle import lifecycle_of
@@ -23,8 +24,8 @@ class Footprint(NamedTuple):
     products: list[str]
 
 
-def footprint_of(task: Task, session: "Session") -> Footprint:
-    """As things stand on disk now."""
+def footprint_of(task: Task, session: "Session", sources: Iterable[str] = ()) -> Footprint:
+    """As things stand on disk now. `sources` are files of code that it runs."""
     found = Footprint({}, {}, [])
     datasets = found.datasets
     for access in task.accesses:
@@ -50,7 +51,7 @@ def footprint_of(task: Task, session: "Session") -> Footprint:
         else:
             found.reads.setdefault(path, False)
     _add_what_goes_with_them(found, task, session)
-    for path in map(os.path.realpath, task.traits.files_in_command()):
+    for path in map(os.path.realpath, [*task.traits.files_in_command(), *sources]):
         if path not in found.products and path not in datasets:
             found.reads.setdefault(path, False)
     return found

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
@@ -45,10 +45,11 @@ class Transaction:
         parent: "Transaction | None",
         tool: Tool | None,
         identify: Callable[[Any], str | None],
+        sources: Iterable[str] = (),
     ) -> None:
         self.session, self.task, self._parent, self._identify = session, task, parent, identify
         self.role: Role = session.selection.role(task) if parent is None else parent.role
-        self.footprint = footprint_of(task, session)
+        self.footprint = footprint_of(task, session, sources)
         self.observer = observer = Observer(session, task)
         datasets = self.footprint.datasets
         for directory in filter(os.path.isdir, self.footprint.reads) if session.chains else ():
