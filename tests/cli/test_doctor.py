@@ -94,7 +94,7 @@ def test_a_real_cluster(ninja):
     assert re.search(
         r"ok       backend slurm: .*\d", ninja("doctor", "--backend", "slurm", "r.py:t")
     )
-    assert "needs an image" in ninja.fails("doctor", "--backend", "slurm+apptainer", "r.py:t")
+    assert "has no image" in ninja.fails("doctor", "--backend", "slurm+apptainer", "r.py:t")
 
 
 def test_reflinks_are_found(ninja, bare_path, reflink_workspace):

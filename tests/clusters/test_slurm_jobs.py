@@ -9,6 +9,7 @@ import pytest
 
 import shinobi
 from cluster_kit import status, until_paused
+from engines import use_engine
 from kit import changes, recipe, sh, wait_until, words
 from reduction import RECIPE_FILE, data, observe, ran, reduction, text
 from shinobi import Resources
@@ -242,6 +243,17 @@ def test_after_a_kill_nothing_is_restored_under_a_job_that_still_writes(slurm, n
     assert (slurm.jobs(), data()) == ({}, "raw cal")
 
 
+def test_an_image_runs_in_apptainer_unless_the_backend_says_native(slurm, ninja, monkeypatch):
+    image = use_engine("apptainer", monkeypatch).image
+    cab = sh("echo ${APPTAINER_NAME:+inside}", image=image)
+    assert on_slurm(cab).stdout == "inside\n"
+    assert shinobi.run(cab, backend="slurm+native").stdout == "\n"
+    ninja.recipe(f"r = recipe().add_step('a', sh('true', image={image!r})).add_step('b', sh(':'))")
+    for command in (["run"], ["compile", "--submit"]):
+        assert "has no image" in ninja.fails("--backend", "slurm+apptainer", *command, "r.py:r")
+    assert slurm.calls("sbatch") == 2
+
+
 def test_a_python_step_is_a_job_if_it_asks_for_resources(slurm, ninja):
     ninja.recipe("""
         import os
@@ -256,7 +268,7 @@ def test_a_python_step_is_a_job_if_it_asks_for_resources(slurm, ninja):
         r.add_step("light", pystep()(where))
         r.add_step("heavy", pystep()(where), resources=Resources(cpus=1))
     """)
-    ninja(*RUN)
+    ninja("--backend", "slurm+apptainer", "run", "r.py:r")
     light, heavy = (json.loads(ninja("show", step, "--json")) for step in ("light", "heavy"))
     assert (light["outputs"], heavy["outputs"]) == ({}, {"job": heavy["job"]})
 

@@ -43,6 +43,7 @@ class SlurmLauncher(LinkingLauncher):
     """Steps that are ready together, and ask for the same, go in one job array."""
 
     name = "slurm"
+    image_runtime = "apptainer"
     site: SlurmSite
 
     def __init__(self) -> None:

@@ -41,10 +41,21 @@ def register(backend_cls: _Part) -> _Part:
 
 def get_backend(name: str, **opts: Any) -> Backend:
     """A new backend of that name. `opts` go to its constructor, or to its runtime's."""
+    name = name.removesuffix(f"+{_AS_IS}")
     classes = _classes({*name.split("+"), name, _HERE, _AS_IS})
     if name not in classes:
         raise UnknownBackendError(not_offered("backend", name, registered_backend_names()))
     return classes[name](**opts)
+
+
+def variants_of(name: str) -> tuple[str, str]:
+    """What `name` stands for in a step that has an image, and in a function that has none."""
+    launcher, _, runtime = name.partition("+")
+    parts = _parts((name, runtime))
+    if not runtime:
+        runtime = getattr(parts.get(name), "image_runtime", None) or ""
+        return f"{name}+{runtime}" if runtime else name, name
+    return name, launcher if "images" in getattr(parts.get(runtime), "capabilities", ()) else name
 
 
 def registered_backend_names() -> list[str]:
@@ -57,13 +68,17 @@ def registered_backend_classes() -> list[type[Backend]]:
     return list(_classes().values())
 
 
-def _classes(only: Collection[str] | None = None) -> dict[str, type[Backend]]:
-    """A part that is offered as "module:Class" is imported only if it is wanted."""
-    parts = {
+def _parts(only: Collection[str] | None) -> dict[str, Any]:
+    """One that is offered as "module:Class" is imported only if it is wanted."""
+    return {
         name: located(part) if isinstance(part, str) else part
         for name, part in (offers("shinobi_backends") | _registered).items()
         if only is None or name in only
     }
+
+
+def _classes(only: Collection[str] | None = None) -> dict[str, type[Backend]]:
+    parts = _parts(only)
     runtimes = [part for part in parts.values() if issubclass(part, Runtime)]
     launchers = [part for part in parts.values() if issubclass(part, Launcher)]
     pairs = (

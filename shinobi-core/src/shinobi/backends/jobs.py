@@ -137,6 +137,8 @@ class Launcher(_Configured):
     local: ClassVar[bool] = False
     #: For a launcher that brings a runtime of its own, and pairs with no other.
     only_runtime: ClassVar[type[Runtime] | None] = None
+    #: The runtime of steps with an image, where a backend's name is only this launcher's.
+    image_runtime: ClassVar[str | None] = None
 
     @abstractmethod
     def submit(self, job: Job) -> Any:

@@ -192,11 +192,6 @@ def _tool(call: Call, task: Task, tool: Sequence[Any]) -> tuple[str, str]:
         # An earlier step may make a program that is named by its path.
         return "warning" if os.sep in program else "problem", str(error)
     capabilities = backend.runtime.capabilities if isinstance(backend, PairedBackend) else ()
-    if "images" in capabilities and task.traits.cab and not image:
-        return (
-            "problem",
-            f"{name} needs an image; give the cab one, or set backend.images.overrides",
-        )
     if not (isinstance(backend, PairedBackend) and backend.launcher.local):
         return "note", f"it runs under {name}, and only a job there can tell if it starts"
     if "images" in capabilities:

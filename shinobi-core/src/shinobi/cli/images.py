@@ -38,7 +38,7 @@ def pull(ctx: click.Context, target: str, backend: str | None) -> None:
     images.pull = "newer"
     root = scope_of(load_target(target))
     for name, scope, chosen in _steps("", root, run.settings.backend.default):
-        runtime = getattr(run.backend(chosen), "runtime", None)
+        runtime = getattr(run.backend(run.variants_of(chosen)[0]), "runtime", None)
         image = images.chosen(name, scope.name, scope.image)
         if (
             runtime

@@ -16,7 +16,7 @@ from shinobi.detached.sources import Sources
 from shinobi.detached.submission import Order, Submission
 from shinobi.detached.worker import glimpse
 from shinobi.engine.api import Target, open_data, run_within
-from shinobi.engine.jobs import identify, job_for, tool_of
+from shinobi.engine.jobs import identify, job_for, needs_only_a_program, tool_of
 from shinobi.engine.pipeline import perform
 from shinobi.exceptions import RecipeNotOffloadableError, ShinobiError, in_step
 from shinobi.offloading import obstacles
@@ -102,8 +102,8 @@ def _check_tool(replay: Replay, task: Task) -> None:
         if (tool := tool_of(call, task)) and os.sep not in tool[1]:
             identify(call, task, tool, strict=True)
     except ShinobiError as error:
-        runtime = replay.run.backend(call.backend_name(task)).runtime
-        if not runtime.is_host(job_for(call, task, [])):
+        backend = replay.run.backend(call.backend_name(task))
+        if not needs_only_a_program(backend, job_for(call, task, [])):
             raise in_step(task.name, error) from None
         if not replay.launcher.software():
             replay.run.warn(f"step {task.name!r} will fail, unless the nodes differ: {error}")

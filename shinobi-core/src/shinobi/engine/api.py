@@ -203,7 +203,7 @@ def run_within(
             chosen.refuse_unused()
             held = task.resources and task.resources.resolved_against(outer.run.budget.total)
             call = outer._replace(
-                backend=outer.backend_name(task),
+                backend=task.backend or outer.backend,
                 max_workers=max_workers or outer.max_workers,
                 keep_going=keep_going or outer.keep_going,
                 callers=(*outer.callers, task),

@@ -58,6 +58,7 @@ def _runs_elsewhere(call: Call, task: Task) -> bool:
     if isinstance(backend, PairedBackend):
         # One that asks for resources is no work for a login node.
         is_job = bool(task.resources and backend.launcher.jobs_at_once())
+        is_job = is_job and "images" not in backend.runtime.capabilities
         return is_job or not backend.runtime.is_host(job_for(call, task, [PYTHON]))
     if task.scope.image or task.scope.venv:
         raise BackendError(
@@ -114,13 +115,18 @@ def identify(call: Call, task: Task, tool: Sequence[Any], *, strict: bool = Fals
         try:
             known[key] = backend.runtime.identify(job) + launcher.software()
         except BackendError:
-            if not launcher.local and backend.runtime.is_host(job):
+            if not launcher.local and needs_only_a_program(backend, job):
                 # The cluster's nodes may have a program that this one lacks.
                 return f"{name} {program}{launcher.software()}"
             if strict:
                 raise
             return None
     return known[key]
+
+
+def needs_only_a_program(backend: PairedBackend, job: Job) -> bool:
+    """And no image or virtualenv, which would have to be there on this machine too."""
+    return backend.runtime.is_host(job) and "images" not in backend.runtime.capabilities
 
 
 def runtime_details(call: Call, task: Task, tool: Tool | None) -> dict[str, Any]:

@@ -5,11 +5,11 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from shinobi import events
-from shinobi.backends import Exit, PairedBackend
+from shinobi.backends import Exit, PairedBackend, variants_of
 from shinobi.backends.jobs import Mishap
 from shinobi.backends.watchdog import watchdog
 from shinobi.config import Settings
@@ -64,6 +64,7 @@ class Run:
         self.exits: dict[Task, Exit] = {}
         self.mishaps: dict[Task, Sequence[Mishap]] = {}
         self._backends: dict[str, Any] = {}
+        self.variants_of = cache(variants_of)
         self._listeners = manager().hook.shinobi_event.get_hookimpls()
         self._complaints: set[str] = set()
         # Listeners hear only of runs that start; dry runs and maintenance speak for themselves.
@@ -234,5 +235,10 @@ class Call(NamedTuple):
     budget: Budget | None = None
 
     def backend_name(self, task: Task) -> str:
-        """The step's own backend, else its recipe's, else the call's."""
-        return task.backend or self.backend
+        """The step's own backend, else its recipe's, else the call's; in a fitting runtime."""
+        with_image, without = self.run.variants_of(name := task.backend or self.backend)
+        if with_image == without:
+            return name
+        if self.run.settings.backend.images.chosen(task.name, task.scope.name, task.scope.image):
+            return with_image
+        return name if task.traits.cab or task.traits.driven else without
