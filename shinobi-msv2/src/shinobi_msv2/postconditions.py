@@ -134,6 +134,14 @@ class Change:
                     found[manager.number] = manager._replace(columns=[*{*had, *manager.columns}])
         return list(found.values())
 
+    def replaced(self, name: str) -> set[str]:
+        """The columns whose name now stands for other cells, as after a renaming."""
+        was, now = (
+            {column: m.number for m in each.table_managers.get(name, ()) for column in m.columns}
+            for each in (self.before, self.after)
+        )
+        return {column for column in was.keys() & now.keys() if was[column] != now[column]}
+
     def virtual(self, name: str) -> set[str]:
         """The columns whose cells are kept in other columns."""
         managers = self.after.table_managers.get(name, ())
@@ -220,6 +228,8 @@ class _Writer:
         change, declared = self._change, _writable(own)
         if declared is None or not declared.isdisjoint(change.virtual(name)):
             return
+        if replaced := change.replaced(name) - declared:
+            yield f"it replaced {_columns(replaced, name)} (see columns.write)"
         for manager in change.managers(name):
             if declared.union(*change.columns(name)).isdisjoint(manager.columns):
                 some = "one of " * (len(manager.columns) > 1)
@@ -240,6 +250,7 @@ def changed_columns(accesses: Iterable[ResolvedDatasetAccess], change: Change) -
         elif name in change.files:
             added, removed = change.columns(name)
             found += [*(f"+{each}" for each in added), *(f"-{each}" for each in removed)]
+            found += change.replaced(name)
             for manager in change.managers(name):
                 columns = set(manager.columns) - added - removed
                 if declared is not None and len(set(change.rows(name))) == 1:
