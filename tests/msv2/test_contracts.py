@@ -35,7 +35,6 @@ from shinobi.exceptions import (
     DatasetLifecycleUnavailableError,
     DatasetLifecycleViolationError as Violation,
     ParameterError,
-    RerunError,
 )
 
 HISTORY = access("write", table="HISTORY", allow_row_count_change=True)
@@ -46,6 +45,11 @@ OVERSTEPS = [
     ("t.removecols('SIGMA')", [FLAGS], "no longer valid: it lacks the columns SIGMA"),
     ("t.removecols('EXTRA')", [access("write", create="Y")], "removed the column EXTRA"),
     ("bump(t, 'DATA')", [FLAGS], "wrote the column DATA"),
+    (
+        "t.renamecol('DATA', 'X'); t.renamecol('EXTRA', 'DATA'); t.renamecol('X', 'EXTRA')",
+        [FLAGS],
+        "replaced the columns DATA, EXTRA",
+    ),
     ("bump(t, 'TIME')", [FLAGS], "wrote one of the columns ANTENNA1"),
     ("add_row(t, 'FIELD')", [FLAGS, HISTORY], "its table FIELD changed"),
     ("add_row(t, 'FIELD')", [access("write", table="FIELD"), FLAGS], "FIELD went from 1 to 2"),
@@ -115,20 +119,6 @@ def test_with_no_declaration_a_mutable_one_may_change_any_cell_but_no_shape(ms):
     with pytest.raises(Violation, match="added the column X"):
         program("add_column(opened(ms), 'X')", **mutable)(ms=ms)
     assert value() == 2
-
-
-@pytest.mark.parametrize("accesses", [[], [access("read", read="DATA")]])
-@pytest.mark.parametrize("code", ["bump(t)", "add_row(t, 'HISTORY')"])
-def test_a_reader_that_writes_is_caught_and_nothing_runs_on_what_it_left(code, accesses, ms):
-    with pytest.raises(Violation, match=r"(?s)may only read it.*marked as damaged"):
-        doing(code, *accesses)(ms=ms)
-    with pytest.raises(RerunError, match=r"damaged: it changed while step 'tool'.*--adopt"):
-        doing("")(ms=ms)
-    assert doing("")(ms=ms, adopt=True).success
-
-
-def test_a_reader_that_writes_and_fails_is_caught_too(ms):
-    assert "marked as damaged" in program("bump(opened(ms)); sys.exit(1)")(ms=ms).failure_report
 
 
 def test_a_reader_may_open_the_table_for_writing_and_keep_flag_versions(ms):
@@ -316,6 +306,8 @@ def test_an_overwritten_dataset_that_was_not_ours_is_kept_and_a_directory_is_nev
     Path("data/precious").touch()
     with pytest.raises(DatasetAccessError, match="no table, so it is never replaced"):
         shinobi.run(creating(), {"ms": "data"}, overwrite_steps="make")
+    with pytest.raises(DatasetAccessError, match=r"part of obs\.ms, so it is never replaced"):
+        shinobi.run(creating(), {"ms": "obs.ms/FIELD"}, overwrite_steps="make")
 
 
 class Made(BaseModel):

@@ -2,7 +2,8 @@
 
 import gc
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from shinobi.exceptions import ShinobiError, in_step
 from shinobi.lifecycle import Columns, Contracts, Held, Occasion
 from shinobi.plan import Plan, Task
 from shinobi.rerun.choices import Role
+from shinobi.rerun.reading import Reading
 from shinobi.rerun.targets import existing_target, targets_of
 from shinobi.rerun.transaction import Transaction
 from shinobi.schema.annotations import values_of
@@ -75,8 +77,7 @@ class Supervision:
             list(dict.fromkeys(users)),
         )
         self._watch = contracts.watch(task, occasion)
-        #: The datasets that it may only read, as they were when it began.
-        self._read: dict[str, Tree] = {}
+        self._readings: list[Reading] = []
         self._written: Mapping[str, tuple[Columns, Columns]] = {}
         self._began: dict[str, str] = {}
 
@@ -92,9 +93,10 @@ class Supervision:
         transaction = self._transaction
         self._began = {path: chain.dataset.head for path, chain in transaction.chains.items()}
         strict = (access.path for access in self._attempt.task.accesses if access.strict)
-        for path in (transaction.session.dataset_around(path) or path for path in strict):
+        session = transaction.session
+        for path in dict.fromkeys(session.dataset_around(path) or path for path in strict):
             if transaction.footprint.datasets.get(path) is False:
-                self._read[path] = transaction.chains[path].dataset.tree
+                self._readings.append(Reading(session, path, self._attempt.task.name))
         self._watch.start(self._held(look=False))
 
     def check(self, outputs: BaseModel) -> None:
@@ -106,17 +108,23 @@ class Supervision:
 
     def end(self, status: str, problem: str | None) -> None:
         """All has been committed or undone."""
-        transaction, step = self._transaction, self._attempt.task.name
-        try:
-            for path, (before, after) in self._written.items() if status == "ok" else ():
-                if chain := transaction.chains.get(path):
+        transaction = self._transaction
+        for path, (before, after) in self._written.items() if status == "ok" else ():
+            if chain := transaction.chains.get(path):
+                with self._recording():
                     chain.dataset.note_columns(self._began[path], before.present, *after)
-            for path, tree in self._read.items() if status != "ok" else ():
-                if _own_part(transaction.chains[path].dataset.look()) != _own_part(tree):
-                    self._attempt.notes.append(transaction.session.chain(path, True).spoil(step))
-        except (OSError, ShinobiError) as error:
-            transaction.session.warn(f"what step {step!r} did could not be recorded: {error}")
+        for reading in self._readings:
+            with self._recording():
+                self._attempt.notes += reading.end(failed=status != "ok")
         self._watch.end(status, problem, self._held(look=False))
+
+    @contextmanager
+    def _recording(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ShinobiError) as error:
+            step = self._attempt.task.name
+            self._transaction.session.warn(f"what step {step!r} did could not be recorded: {error}")
 
     def _held(self, *, look: bool) -> dict[str, Held]:
         transaction = self._transaction
@@ -125,11 +133,6 @@ class Supervision:
             tree = chain.dataset.look() if look else chain.dataset.tree
             held[path] = _of(chain.dataset, tree, transaction.footprint.datasets[path])
         return held
-
-
-def _own_part(tree: Tree) -> str:
-    """A reader may keep such as `.flagversions` beside it."""
-    return digest({name: entry for name, entry in tree.items() if name[:1] in ("", "/")})
 
 
 def _of(dataset: Dataset, tree: Tree, writes: bool) -> Held:

@@ -56,7 +56,9 @@ class Chain:
         self._left: dict[str, str] = {}
         #: The version that another job left, if someone else has changed the data since.
         self.edited_from: str | None = None
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
+        #: How many strict steps are reading it now.
+        self.readers = 0
         self._protected = set(dataset.snapshots.saved) if dataset.ledger.writable else set()
         if not afresh:
             self._take_up()
@@ -223,7 +225,7 @@ class Chain:
 
     def provide(self) -> None:
         """Put the cursor's version on disk."""
-        with self._lock:
+        with self.lock:
             dataset, was_there = self.dataset, self.cursor == self.dataset.head
             if dataset.sync():
                 self.note_edit_during_run(was_there)
@@ -294,14 +296,6 @@ class Chain:
         if dataset.ledger.writable and dataset.snapshots.size() > limit:
             needed = {*self._protected, *eviction.reasons_to_keep(dataset, self.recipe)}
             eviction.shrink(dataset, limit, needed | {h.base for h in dataset.histories().values()})
-
-    def spoil(self, step: str) -> str:
-        """The data has changed under a step that may only read it. Returns what to say."""
-        with self._lock:
-            dataset, why = self.dataset, f"it changed while step {step!r} was to only read it"
-            dataset.move(dataset.look(), f"(damaged by {step})", state={"damaged": why})
-            self.obstacle, self.spoilt = f"{dataset.shown} is damaged: {why}", True
-        return f"{dataset.shown} is marked as damaged, since no snapshot is made for a reader"
 
     def created(self, step: str, tree: Tree) -> None:
         """`step` has made the dataset anew."""

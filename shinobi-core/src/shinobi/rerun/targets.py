@@ -63,6 +63,8 @@ def existing_target(task: Task, session: "Session") -> DatasetAccessError | None
         is_own = task.name in session.records(task).makers(session.relative(path))
         if not holds_table(path) and (names_in(path) or not os.path.isdir(path)):
             way_out = "it is no table, so it is never replaced: choose another path"
+        elif (outer := session.dataset_around(path)) and not is_own:
+            way_out = f"it is part of {session.relative(outer)}, so it is never replaced"
         elif session.overwrites.allow(task) or (is_own and session.rewinds):
             continue
         else:

@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shinobi.config import Settings
@@ -247,9 +247,23 @@ class Dataset:
         if self.snapshots.can_restore(version, found):
             self._restore(version, found, "rolling back")
             return f"{self.shown} was rolled back" + (f" to before step {step!r}" if step else "")
-        why = f"step {step!r} changed it and didn't finish, and there is no snapshot to go back to"
+        why = f"step {step!r} changed it and failed, and there is no snapshot to go back to"
         self.move(found, f"(damaged by {step})", state={"damaged": why})
         return f"{self.shown} is marked as damaged: {why}"
+
+    def take_back(self, tree: Tree, sources: Mapping[str, str], edits: int) -> bool:
+        """Undo a change that no write was open for, if `sources` and the snapshots have enough.
+
+        It may have been someone's edit, so it is saved first. `edits` is the count before it.
+        """
+        version = digest(tree)
+        self._save_anyhow(tree, tree.keys() - sources.keys(), sources)
+        if not self.snapshots.can_restore(version, self.tree):
+            return False
+        self._rescue(self.tree, version)
+        self.update(state={"damaged": None, "edits": edits})
+        self.go_to(version)
+        return True
 
     def recover(self) -> str | None:
         """Deal with a write that a dead process left open. Returns what to tell the user."""
@@ -267,7 +281,8 @@ class Dataset:
             self.move(self.snapshots.saved[intent["back_to"]].tree, FOUND)
             return f"{self.shown} was left half-written by a killed run, and will be rolled back"
         if step and version != self.head and self.snapshots.can_restore(intent["back_to"], found):
-            self._rescue(found)
+            self._rescue(found, intent["back_to"])
+            self._heartbeat.start()
             return (
                 f"{self._undo(found)}, whose run was killed; what it left is saved as {version[:8]}"
             )
@@ -275,19 +290,26 @@ class Dataset:
             self._heartbeat.start()
         return self._undo(found)
 
-    def _rescue(self, found: Tree) -> None:
-        version = digest(found)
-        meter = self._meters(f"saving {self.shown}", size_of(found))
-        try:
-            self.snapshots.save(version, found, meter, reflink=True, allowance=float("inf"))
-        except OSError as error:
-            raise StoreError(
-                f"a killed run left {self.shown} half-written, and that state can't be saved before"
-                f" it is rolled back: {error.strerror}; make room in {self.directory}"
-            ) from None
+    def _rescue(self, found: Tree, back_to: str) -> None:
+        """Save `found`, but for the untouched files that there was no room for in `back_to`."""
+        version, old = digest(found), self.snapshots.saved[back_to].tree
+        spared = (old.keys() & found.keys()) - self.snapshots.copies_of(back_to).keys()
+        self._save_anyhow(found, {name for name in spared if found[name].kind == FILE})
         row = self.version(version) or Version(KILLED, "", time.time(), size_of(found), {})
         self.update(versions={version: row}, keep={version: "always"})
-        self._heartbeat.start()
+
+    def _save_anyhow(
+        self, tree: Tree, spare: Collection[str], sources: Mapping[str, str] = {}
+    ) -> None:
+        meter = self._meters(f"saving {self.shown}", size_of(tree))
+        options: Any = {"reflink": True, "allowance": float("inf"), "sources": sources}
+        try:
+            self.snapshots.save(digest(tree), tree, meter, spare=spare, **options)
+        except OSError as error:
+            raise StoreError(
+                f"{self.shown} is half-written, and that state can't be saved before it is rolled"
+                f" back: {error.strerror}; make room in {self.directory}"
+            ) from None
 
     def _note_late_edit(self, found: Tree, deadline: int, step: str | None) -> str | None:
         state: dict[str, Any] = {"edits": self.state.get("edits", 0) + 1}

@@ -6,10 +6,10 @@ import os
 import shutil
 import time
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import closing
 from functools import cached_property
-from typing import BinaryIO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 from shinobi.lifecycle import lifecycle_of
 from shinobi.store import STORE, durable
@@ -89,12 +89,20 @@ class Snapshots:
         needed = _objects_of(each for key, each in self.saved.items() if key not in versions)
         return sum(size for name, size in self._sizes.items() if name not in needed)
 
+    def copies_of(self, version: str) -> dict[str, Copy]:
+        """Its own, and for a file that it spared, that of any snapshot with the same content."""
+        _, tree, own = self.saved[version]
+        others = ((name, self._by_content.get(entry.content)) for name, entry in tree.items())
+        return {name: copy for name, copy in others if copy} | own
+
     def can_restore(self, version: str, present: Tree) -> bool:
         """Whether `version` is saved, or at least all in which it differs from `present`."""
-        snapshot = self.saved.get(version)
-        return snapshot is not None and all(
-            name in snapshot.copies or _is_unchanged(entry, present.get(name))
-            for name, entry in snapshot.tree.items()
+        if version not in self.saved:
+            return False
+        copies = self.copies_of(version)
+        return all(
+            name in copies or _is_unchanged(entry, present.get(name))
+            for name, entry in self.saved[version].tree.items()
             if entry.kind == FILE
         )
 
@@ -107,8 +115,9 @@ class Snapshots:
         reflink: bool,
         allowance: float,
         spare: Collection[str] = (),
+        sources: Mapping[str, str] = {},
     ) -> bool:
-        """Save the dataset, which is `tree`, but for the files `spare`.
+        """Save the dataset, which is `tree`, but for the files `spare`. Some may be at `sources`.
 
         Returns False, with nothing stored, if that would write more than `allowance` bytes.
         """
@@ -122,13 +131,14 @@ class Snapshots:
         try:
             with closing(PackWriter(self._objects, allowance, meter)) as writer:
                 for name in wanted:
+                    source = sources.get(name, self._path + name)
                     copy = self._by_content.get(files[name].content)
                     copy = copy or (
-                        self._clone(name) if reflink and files[name].size > _TINY else None
+                        self._clone(source) if reflink and files[name].size > _TINY else None
                     )
                     if copy is None and files[name].size > allowance and not self._by_name[name]:
                         raise OverAllowanceError
-                    copies[name] = copy or self._pack(name, writer)
+                    copies[name] = copy or self._pack(name, source, writer)
             durable.sync(self._objects)
             self._publish(version, Snapshot(time.time(), tree, copies))
         except OverAllowanceError:
@@ -148,14 +158,14 @@ class Snapshots:
         self.saved[version] = snapshot
         self._remember(snapshot)
 
-    def _pack(self, name: str, writer: PackWriter) -> Copy:
-        indexes, packs = writer.copy(self._path + name, self._by_name[name])
+    def _pack(self, name: str, source: str, writer: PackWriter) -> Copy:
+        indexes, packs = writer.copy(source, self._by_name[name])
         return Copy(None, indexes, sorted(packs))
 
-    def _clone(self, name: str) -> Copy | None:
+    def _clone(self, path: str) -> Copy | None:
         clone = os.urandom(8).hex()
         target = f"{self._objects}/{clone}"
-        with open(self._path + name, "rb") as source, open(durable.create(target), "wb") as file:
+        with open(path, "rb") as source, open(durable.create(target), "wb") as file:
             if _reflink(source, file):
                 os.fsync(file.fileno())
                 return Copy(clone, [], [clone])
@@ -164,7 +174,7 @@ class Snapshots:
 
     def restore(self, version: str, present: Tree, meter: Meter) -> None:
         """Make the dataset, which is now `present`, that version. Safe to begin again."""
-        tree, copies = self.saved[version][1:]
+        tree, copies = self.saved[version].tree, self.copies_of(version)
         for name in ("", *lifecycle_of(self._path).companions):
             if name not in tree and (name in present or not name):
                 durable.remove(self._path + name)
@@ -249,7 +259,8 @@ def _make_way(path: str, entry: Entry) -> bool:
     return not os.path.exists(path)
 
 
-def _reflink(source: BinaryIO, target: BinaryIO) -> bool:
+def _reflink(source: BinaryIO, target: IO[bytes]) -> bool:
+    """Make `target` a reflink of `source`, if the file system can."""
     try:
         fcntl.ioctl(target.fileno(), _FICLONE, source.fileno())
     except OSError as error:

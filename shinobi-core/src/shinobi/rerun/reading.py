@@ -1,0 +1,60 @@
+"""A step that may only read a dataset, and what is done if that changes all the same."""
+
+from typing import TYPE_CHECKING
+
+from shinobi.store.fingerprints import Tree, digest
+from shinobi.store.standby import Standby
+
+if TYPE_CHECKING:
+    from shinobi.rerun.session import Session
+
+
+class Reading:
+    """Begins with the version that is on disk."""
+
+    def __init__(self, session: "Session", path: str, step: str) -> None:
+        self._session, self._path, self._step = session, path, step
+        self._chain = chain = session.chains[path]
+        with chain.lock:
+            chain.readers += 1
+            self._tree, self._obstacle = chain.dataset.tree, chain.obstacle
+            self._edits = chain.dataset.state.get("edits", 0)
+        mode = session.run.settings.cache.snapshots.mode
+        # The jobs of a detached run can't tell whether another is still at the data.
+        self._may_undo = mode != "off" and not session.run.within
+        self._standby = Standby(path, self._tree if self._may_undo else {}, reflink=mode != "copy")
+
+    def end(self, *, failed: bool) -> list[str]:
+        """Returns what to tell the user."""
+        chain = self._chain
+        try:
+            with chain.lock, self._session.run.interrupts.finishing():
+                chain.readers -= 1
+                is_changed = failed and _own_part(chain.dataset.look()) != _own_part(self._tree)
+                return [self._undo()] if is_changed else []
+        finally:
+            self._standby.close()
+
+    def _undo(self) -> str:
+        """It is damaged until it is back. Of readers side by side, the last to end puts it back."""
+        chain, step = self._session.chain(self._path, True), self._step
+        dataset, why = chain.dataset, f"it changed while step {step!r} was to only read it"
+        dataset.move(dataset.look(), f"(damaged by {step})", state={"damaged": why})
+        chain.obstacle, chain.spoilt = f"{dataset.shown} is damaged: {why}", True
+        if chain.readers:
+            return f"{dataset.shown} is marked as damaged until its other readers have ended"
+        changed = dataset.head
+        if self._may_undo and dataset.ledger.writable and chain.cursor == digest(self._tree):
+            with self._standby.files() as sources:
+                if dataset.take_back(self._tree, sources, self._edits):
+                    chain.obstacle, chain.spoilt = self._obstacle, False
+                    return (
+                        f"{dataset.shown} was rolled back to before step {step!r}. If the change"
+                        f" was yours: ninja restore {dataset.shown} --to {changed[:8]}"
+                    )
+        return f"{dataset.shown} is marked as damaged: there is no snapshot of what changed"
+
+
+def _own_part(tree: Tree) -> str:
+    """A reader may keep such as `.flagversions` beside it."""
+    return digest({name: entry for name, entry in tree.items() if name[:1] in ("", "/")})
