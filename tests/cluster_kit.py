@@ -1,7 +1,9 @@
 """The test bed's Slurm, with ways to make its programs misbehave."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -52,6 +54,14 @@ def until_paused(seconds=120):
     """A tool of `reduction` has written, and sleeps."""
     wait_until(Path("paused").exists, seconds)
     Path("paused").unlink()
+
+
+def kill_with_children(pid):
+    """Its watchdog is one of them."""
+    os.kill(pid, signal.SIGSTOP)
+    for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+        os.kill(int(child), signal.SIGKILL)
+    os.kill(pid, signal.SIGKILL)
 
 
 def status(ninja, *handle, code=0):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import shinobi
-from cluster_kit import until_paused
+from cluster_kit import kill_with_children, until_paused
 from engines import use_cluster
 from kit import changes, recipe, sh, wait_until
 from reduction import data, observe, ran
@@ -78,10 +78,7 @@ def test_ctrl_c_removes_the_pod_and_resume_goes_on(ninja, namespace):
 
 def test_after_a_kill_the_next_command_finds_the_pod(ninja, namespace):
     process = paused_in_cal(ninja)
-    process.send_signal(signal.SIGSTOP)
-    for child in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split():
-        os.kill(int(child), signal.SIGKILL)
-    process.kill()
+    kill_with_children(process.pid)
     process.wait()
     assert len(objects(namespace, "jobs")) == 1
     ninja("workspace", "reconcile")
@@ -101,6 +98,19 @@ def test_a_deleted_pod_is_tried_again_from_clean_data(ninja, namespace, monkeypa
     kubectl("create", "--raw", url, "-f", "-", text=json.dumps(eviction))
     assert "step 'cal' is tried again" in process.communicate(timeout=180)[0]
     assert (process.returncode, data()) == (0, "raw flag1 cal1")
+
+
+def test_a_pod_that_is_removed_once_it_has_succeeded_counts(ninja, namespace):
+    script = "touch paused; until [ -e go ]; do sleep 0.1; done"
+    ninja.recipe(f"r = sh({script!r}, image={os.environ['TESTBED_IMAGE']!r})")
+    process = ninja.start(*RUN)
+    until_paused()
+    process.send_signal(signal.SIGSTOP)
+    Path("go").touch()
+    kubectl("-n", namespace, "wait", "--for=condition=complete", "jobs", "--all", "--timeout=90s")
+    kubectl("-n", namespace, "delete", "pods", "--all")
+    process.send_signal(signal.SIGCONT)
+    assert (process.wait(30), objects(namespace, "jobs")) == (0, [])
 
 
 def test_the_settings_reach_the_pod_and_the_data_comes_by_a_claim(ninja, namespace, tmp_path):

@@ -123,8 +123,8 @@ class KubernetesLauncher(ClusterLauncher):
             if pod and has_ended(pod):
                 over[ticket] = _exit_of(pod, ticket)
                 self.image_id = _container(pod).get("imageID", "")
-            elif not pod and (not job or job["status"].get("failed")):
-                over[ticket] = Exit(1, "its pod was deleted", job=ticket.id, mishap="node_failure")
+            elif not pod and (not job or job["status"].keys() & {"failed", "succeeded"}):
+                over[ticket] = _exit_without_pod(ticket)
             elif not ticket.cancelled and (not pod or pod["status"]["phase"] == "Pending"):
                 self._watch(ticket, pod, is_moving)
         self.stop([ticket for ticket in over if ticket.id in jobs])
@@ -167,6 +167,13 @@ def _container(pod: Object) -> Object:
     """The status of ours. A cluster may have added others."""
     statuses = pod["status"].get("containerStatuses", ())
     return next((each for each in statuses if each["name"] == "step"), {})
+
+
+def _exit_without_pod(ticket: Ticket) -> Exit:
+    """A cluster may remove a pod that has ended before we ask about it."""
+    with suppress(FileNotFoundError, ValueError):
+        return Exit(int(Path(f"{ticket.stem}.exit").read_text()), job=ticket.id)
+    return Exit(1, "its pod was deleted", job=ticket.id, mishap="node_failure")
 
 
 def _exit_of(pod: Object, ticket: Ticket) -> Exit:

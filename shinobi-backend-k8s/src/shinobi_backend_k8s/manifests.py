@@ -30,10 +30,10 @@ def script_of(job: Job, stem: str) -> bytes:
         # A second pod for the same Job finds the file there, and runs nothing.
         f"set -C; exec >{path}.stdout 2>{path}.stderr; set +C",
         # As process 1, this shell is the only one to get the signal.
-        "trap 'kill -TERM -1; wait' TERM",
+        "trap 'stopped=yes; kill -TERM -1; wait' TERM; stopped=",
         *(f"export {shlex.quote(f'{name}={value}')}" for name, value in job.env.items()),
         f"(cd {shlex.quote(job.cwd or '.')} && exec {shlex.join(job.argv)}) &",
-        f"wait $!; code=$?; : >{path}.exit; exit $code",
+        f"wait $!; code=$?; echo ${{stopped:-$code}} >{path}.exit; exit $code",
     ]
     return os.fsencode("\n".join(lines) + "\n")
 
