@@ -1,5 +1,7 @@
 """`ninja run --remote`, on the test bed's sshd."""
 
+import ast
+import json
 import os
 import shutil
 import sys
@@ -11,6 +13,7 @@ from cluster_kit import status, statuses
 from engines import need
 from kit import wait_until, words
 from reduction import RECIPE_FILE, data, observe, text
+from shinobi_backend_ssh import agent
 
 
 class Far:
@@ -106,6 +109,20 @@ def test_logs_follow_and_values_stay_text(far, ninja):
     assert follower.stdout.read().count("] late\n") == 1
     assert (far.path / "out").read_text() == value
     assert list(far.path.parent.glob("**/owned")) == []
+
+
+def test_a_run_whose_directory_was_deleted_is_over(far, ninja):
+    ninja.recipe('r = sh("true")')
+    ninja(*far.run, "r.py:r")
+    wait_until(lambda: "run-end" in text(next(far.path.glob(".shinobi/journal/*"))), 60)
+    shutil.rmtree(far.path)
+    assert "have been deleted" in json.loads(ninja("status", "--json"))["problem"]
+
+
+def test_the_agent_is_for_any_python_that_a_host_may_have():
+    source = Path(agent.__file__).read_text()
+    # The parser takes these for any version, though they need 3.9.
+    assert ast.parse(source, feature_version=(3, 6)).body and "with (" not in source
 
 
 def test_a_mistake_there_is_reported_here(far, ninja):

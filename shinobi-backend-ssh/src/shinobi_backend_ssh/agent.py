@@ -54,11 +54,9 @@ def _answer(**values: Any) -> None:
 def _identity(pid: int) -> Optional[str]:
     """Tells a live process from any later one with its number."""
     try:
-        with (
-            open("/proc/%d/stat" % pid, "rb") as stat,
-            open("/proc/sys/kernel/random/boot_id") as boot,
-        ):
+        with open("/proc/%d/stat" % pid, "rb") as stat:
             fields = stat.read().rpartition(b")")[2].split()
+        with open("/proc/sys/kernel/random/boot_id") as boot:
             return None if fields[0] == b"Z" else boot.read() + fields[19].decode()
     except OSError:
         return None
@@ -67,9 +65,10 @@ def _identity(pid: int) -> Optional[str]:
 def _process(request: Request) -> Optional[int]:
     """The run's, if it lives."""
     started = _read(".shinobi/remote/%s.json" % request["run"])
-    if not started or started["host"] != os.uname()[1]:
-        where = "it is on %s; name that host" % started["host"] if started else "it isn't known"
-        sys.exit("this is %s, and %s" % (os.uname()[1], where))
+    if not started:
+        return None
+    if started["host"] != os.uname()[1]:
+        sys.exit("this is %s, and it is on %s; name that host" % (os.uname()[1], started["host"]))
     is_alive = started["identity"] and _identity(started["pid"]) == started["identity"]
     return int(started["pid"]) if is_alive else None
 
@@ -112,6 +111,8 @@ def start(request: Request) -> None:
 
 
 def _last_words(request: Request) -> str:
+    if not os.path.exists(".shinobi/remote/%s.out" % request["run"]):
+        return "its records in %s have been deleted" % request["path"]
     with open(".shinobi/remote/%s.out" % request["run"], "rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - 4096, 0))
         return file.read().decode(errors="replace").strip()
@@ -149,7 +150,8 @@ def main(request: Request) -> None:
     try:
         if request["do"] == "compare":
             os.makedirs(path, exist_ok=True)
-        os.chdir(path)
+        # A run whose directory has been deleted is over, and is not found in an empty one.
+        os.chdir(path if os.path.isdir(path) or request["do"] == "start" else "/proc")
         globals()[request["do"]](request)
     except OSError as error:
         sys.exit(str(error))
