@@ -27,7 +27,7 @@ _ENDS: dict[str, tuple[str | None, Mishap | None]] = {
     "BOOT_FAIL": ("its node didn't start", "node_failure"),
     "PREEMPTED": ("it had to make way for another job", "preemption"),
 }
-_FIELDS = ("JobArrayID", "State", "Reason", "RestartCnt", "MinMemory", "NodeList", "exit_code")
+_FIELDS = ("JobArrayID", "State", "Reason", "RestartCnt", "tres-alloc", "NodeList", "exit_code")
 # Ids in one call, to stay within the length of a command line.
 _CHUNK = 5000
 
@@ -39,7 +39,8 @@ class Row(NamedTuple):
     state: str
     reason: str = ""
     restarts: int = 0
-    memory: str = ""
+    #: As in "cpu=4,mem=2G". Its other fields may give the memory of one CPU, and not say so.
+    resources: str = ""
     host: str = ""
     returncode: int = 0
     name: str = ""
@@ -52,7 +53,7 @@ class Row(NamedTuple):
     def exit(self) -> Exit:
         """For a job that is over."""
         text, mishap = _ENDS[self.state]
-        size = re.fullmatch(r"([\d.]+)([KMGT]?)[nc]?", self.memory)
+        size = re.search(r"(?:^|,)mem=([\d.]+)([KMGT]?)", self.resources)
         return Exit(
             self.returncode or int(self.state != "COMPLETED"),
             text and f"Slurm job {self.id} ended as {self.state}: {text}",
@@ -81,14 +82,14 @@ def configuration() -> dict[str, str]:
 def accounted(jobs: Collection[str]) -> dict[str, Row]:
     """What sacct knows of these. It may lag, be down or be absent, so that may be nothing."""
     rows, parents = {}, sorted({job.partition("_")[0] for job in jobs})
-    columns = "--format=JobID,State,ExitCode,NodeList,ReqMem"
+    columns = "--format=JobID,State,ExitCode,NodeList,ReqTRES"
     try:
         for start in range(0, len(parents), _CHUNK):
             chosen = f"--jobs={','.join(parents[start : start + _CHUNK])}"
             for line in slurm("sacct", "-nPX", columns, chosen, timeout=20).splitlines():
-                job, state, codes, host, memory = line.split("|")
+                job, state, codes, host, tres = line.split("|")
                 code, signal = map(int, codes.split(":"))
-                rows[job] = Row(job, state.split()[0], "", 0, memory, host, code or -signal)
+                rows[job] = Row(job, state.split()[0], "", 0, tres, host, code or -signal)
     except BackendError:
         return rows
     return rows
@@ -126,12 +127,10 @@ class SlurmSite(Site):
         rows, mark = {}, f"@{self.address['token']}."
         for line in slurm("squeue", *options).splitlines():
             if mark in line:
-                job, state, *reason, restarts, memory, host, status, name = line.split("|")
+                job, state, *reason, restarts, tres, host, status, name = line.split("|")
                 # It is a status as wait() gives it.
                 code = int(status) >> 8 & 0xFF or -(int(status) & 0x7F)
-                rows[job] = Row(
-                    job, state, "|".join(reason), int(restarts), memory, host, code, name
-                )
+                rows[job] = Row(job, state, "|".join(reason), int(restarts), tres, host, code, name)
         return rows
 
     def live(self) -> dict[str, str]:
