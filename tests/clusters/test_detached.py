@@ -3,17 +3,20 @@
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
 from pydantic import BaseModel, ConfigDict
 
 import shinobi
-from cluster_kit import claims, status, statuses, until_paused
+from cluster_kit import claims, kill_with_children, status, statuses, until_paused
+from engines import use_engine
 from kit import recipe, sh, wait_until, words
 from reduction import RECIPE_FILE, data, edit, observe, ran, reduction, text
 from shinobi import Mutability
 from shinobi.graph import RecipeNotOffloadableError, check_offloadable
+from shinobi.store.journal import records_in
 
 SUBMIT = ["compile", "r.py:r", "--submit"]
 
@@ -179,9 +182,12 @@ def test_the_submission_is_frozen(slurm, ninja, monkeypatch):
     Path("helper.py").write_text("def word():\n    import late\n    return late.WORD\n")
     Path("late.py").write_text("WORD = 'first'\n")
     Path("more.txt").write_text("first")
+    Path("cabs.yml").write_text("cabs:\n  greet:\n    command: touch greeted\n")
     ninja.recipe("""
         import helper
+        from shinobi.loaders.yaml_cab import load_file
         MORE = Path("more.txt").read_text()
+        SEEN = [*map(str, Path().glob("*.txt")), str(Path("new.txt").exists())]
 
         @pystep()
         def write() -> None:
@@ -189,15 +195,47 @@ def test_the_submission_is_frozen(slurm, ninja, monkeypatch):
 
         r = recipe().add_step("wait", sh("until [ -e go ]; do sleep 0.1; done"))
         r.add_step("write", write, after="wait")
+        see = sh('echo "$@" > seen', {"words": "List[str]"})
+        r.add_step("see", see, words=SEEN, after="wait")
+        assert Path("cabs.yml").exists() and load_file("cabs.yml")
     """)
     ninja(*SUBMIT)
     for name in ("late.py", "more.txt"):
         Path(name).write_text(Path(name).read_text().replace("first", "later"))
     Path("r.py").unlink()
     Path("helper.py").unlink()
+    Path("new.txt").touch()
+    Path("cabs.yml").unlink()
     Path("go").touch()
     status(ninja)
     assert words("out") == ["first", "first", "first", os.path.realpath("r.py")]
+    assert text("seen").replace(",", " ") == "more.txt False"
+
+
+def test_a_run_whose_recipe_no_longer_loads_ends_and_says_why(slurm, ninja):
+    observe()
+    Path("needed").touch()
+    ninja.recipe("""
+        from reduction import *
+        open("needed", "r+").close()
+        lost = changes('echo half >> $1/data; rm needed; kill -9 $PPID')
+        r = recipe().add_step("cal", lost, ms="obs.ms")
+    """)
+    ninja(*SUBMIT)
+    found = status(ninja, code=1)
+    assert (found["status"], data(), claims()) == ("failed", "raw", [])
+    assert "No such file or directory: 'needed'" in found["problem"]
+
+
+def test_a_step_may_rewrite_a_file_without_declaring_it(slurm, ninja):
+    Path("conf").write_text("old")
+    ninja.recipe("""
+        r = recipe().add_step("write", sh("echo newer > conf"))
+        r.add_step("use", sh("cp $1 out", {"f": "File"}), f="conf", after="write")
+    """)
+    ninja(*SUBMIT)
+    status(ninja)
+    assert text("out") == "newer"
 
 
 def test_a_recipe_that_loads_differently_each_time_is_refused(slurm, ninja):
@@ -249,7 +287,12 @@ def test_the_submission_holds_the_claims_until_it_is_cancelled(toy, ninja, slurm
     assert "obs.ms is held by run" in other.stdout.readline()
     other.terminate()
     other.wait()
-    ninja("cancel", "r")
+    second = ninja.start("compile", "r.py:other", "--submit")
+    assert "obs.ms is held by run" in second.stdout.readline()
+    ninja("cancel")
+    assert second.wait() == 143
+    shutil.copy(".shinobi/r/handle.json", "copy.json")
+    ninja("cancel", "copy.json")
     assert (data(), claims(), slurm.jobs()) == ("raw flag1", [], {})
     assert status(ninja, "r", code=1)["status"] == "interrupted"
     assert "is not running" in ninja.fails("cancel", "r")
@@ -266,6 +309,7 @@ def test_the_last_job_rolls_back_after_a_lost_node(toy, ninja, slurm):
 
 def test_a_lost_job_is_tried_again_on_request(toy, ninja, slurm, monkeypatch):
     monkeypatch.setenv("SHINOBI_SLURM__RETRIES__OUT_OF_MEMORY", "1")
+    monkeypatch.setenv("SHINOBI_SLURM__STEPS", '{"cal": {"cpus-per-task": 3}}')
     slurm.wrap(
         "squeue", '"$real" "$@" | sed -E "/cal@/s/[|](FAILED|CANCELLED)[|]/|OUT_OF_MEMORY|/"'
     )
@@ -273,7 +317,81 @@ def test_a_lost_job_is_tried_again_on_request(toy, ninja, slurm, monkeypatch):
     kill_outright(slurm, "cal")
     assert status(ninja)["steps"]["cal"]["starts"] == 2
     assert (data(), text("image.txt")) == ("raw flag1 cal1", "raw flag1 cal1")
-    assert "--mem=1024M" in max(Path(".shinobi/submissions").glob("*/scripts/*cal*")).read_text()
+    assert "--mem=3072M" in max(Path(".shinobi/submissions").glob("*/scripts/*cal*")).read_text()
+
+
+def test_another_try_undoes_what_a_functions_calls_had_done(slurm, ninja, monkeypatch):
+    monkeypatch.setenv("SHINOBI_SLURM__RETRIES__NODE_FAILURE", "1")
+    slurm.relabel("FAILED", "NODE_FAIL")
+    observe("data/obs.ms")
+    ninja.recipe("""
+        import os
+        from reduction import *
+
+        @pystep()
+        def drive() -> None:
+            writer("flag")(ms="data/obs.ms", n=1)
+            if not Path("again").exists():
+                Path("again").touch()
+                os._exit(1)
+
+        r = recipe().add_step("drive", drive)
+    """)
+    ninja(*SUBMIT)
+    status(ninja)
+    assert (data("data/obs.ms"), ran(), claims()) == ("raw flag1", "flag flag", [])
+
+
+def test_a_lost_jobs_container_is_stopped_before_the_rollback(slurm, ninja, monkeypatch):
+    image = use_engine("docker", monkeypatch).image
+    observe()
+    script = 'touch paused; for n in $(seq 600); do echo x >> "$1/data"; sleep 0.1; done'
+    ninja.recipe(f"""
+        cal = changes({script!r}).model_copy(update={{"image": {image!r}}})
+        r = recipe().add_step("cal", cal, ms="obs.ms")
+    """)
+    ninja("--backend", "docker", *SUBMIT)
+    until_paused()
+    (note,) = Path(".shinobi/jobs").iterdir()
+    kill_with_children(next(records_in(note.read_bytes().splitlines()))["owner"][3])
+    status(ninja, code=1)
+    time.sleep(0.5)
+    assert data() == "raw"
+
+
+@pytest.mark.parametrize("lost_after", ["cal", "finish"])
+def test_a_link_job_that_is_requeued_submits_nothing_twice(slurm, ninja, lost_after):
+    observe()
+    ninja.recipe("""
+        from reduction import *
+
+        class Numbers(BaseModel):
+            all: list[int]
+
+        @pystep()
+        def choose() -> Numbers:
+            return Numbers(all=[1])
+
+        r = recipe().add_step("choose", choose)
+        script = 'echo cal >> ran; echo cal >> $1/data; until [ -e go ]; do sleep 0.1; done'
+        cal = changes(script, n="int")
+        r.add_step("cal", cal, ms="obs.ms", n=r.outputs.choose.all, scatter="n")
+    """)
+    lose = (
+        f'case "$*" in *-{lost_after}.sbatch) mkdir lost && {{ touch paused; sleep 300; }};; esac'
+    )
+    slurm.wrap("sbatch", f'"$real" "$@"; {lose}; true')
+    ninja(*SUBMIT)
+    until_paused()
+    slurm.control("requeue", link := slurm.job_of("link"))
+    wait_until(lambda: link in slurm.jobs("pending"), 60)
+    slurm.control("update", f"job={link}", "StartTime=now")
+    wait_until(lambda: link not in slurm.jobs(), 200)
+    wait_until(lambda: not any(name.startswith("cal") for name in slurm.jobs("pending").values()))
+    time.sleep(3 * (lost_after == "cal"))
+    Path("go").touch()
+    status(ninja)
+    assert (data(), ran(), claims()) == ("raw cal", "cal", [])
 
 
 def test_a_time_limit_is_named(toy, ninja, slurm):
@@ -304,9 +422,9 @@ def test_when_every_job_is_killed_the_next_run_recovers(toy, ninja, slurm):
 
 HELD = """
     from reduction import *
-    r = recipe().add_step("wait", sh("until [ -e go ]; do sleep 0.1; done"))
     cal = changes('cat "$2" >> "$1/data"', sky="File")
-    r.add_step("cal", cal, ms="data/obs.ms", sky="sky", after="wait")
+    cal.backend_settings["slurm"] = {"hold": True}
+    r = recipe().add_step("cal", cal, ms="data/obs.ms", sky="sky")
 """
 
 
@@ -330,7 +448,7 @@ def test_a_node_touches_no_data_but_the_submissions(slurm, ninja, change, messag
     ninja(*SUBMIT)
     change()
     before = data("data/obs.ms")
-    Path("go").touch()
+    slurm.control("release", min(slurm.jobs(), key=int))
     assert message in status(ninja, code=1)["problem"]
     assert data("data/obs.ms") == before
 

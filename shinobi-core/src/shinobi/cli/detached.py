@@ -16,6 +16,7 @@ from shinobi.cli.records import json_option, print_json
 from shinobi.cli.show import as_plain, print_run, watch
 from shinobi.echo import say
 from shinobi.exceptions import BackendError, RerunError
+from shinobi.store import STORE
 from shinobi.store.handles import Handle, handle_path
 from shinobi.store.history import History, read_run
 from shinobi.store.ledger import Ledger
@@ -24,11 +25,13 @@ from shinobi.store.runs import RunRecord, end_run, find_run, owner_of, submissio
 
 def _find(name: str | None) -> RunRecord:
     """By its handle's file, its recipe's name, or its id. Goes to its workspace."""
-    path = name if name and os.path.isfile(name) else handle_path(name or "")
-    if not name or not (os.path.isfile(path) or name.endswith(".json")):
+    path = name if name and name.endswith(".json") else handle_path(name or "")
+    if not name or not (path == name or os.path.isfile(path)):
         return find_run(name)
-    handle = Handle.read(name if name.endswith(".json") else path)
-    os.chdir(Path(path).absolute().parents[2])
+    handle = Handle.read(path)
+    # A copy of the file says nothing of where its workspace is.
+    if (store := Path(path).resolve().parent.parent).name == STORE:
+        os.chdir(store.parent)
     return find_run(handle.run)
 
 
@@ -86,7 +89,12 @@ def cancel(handle: str | None) -> None:
     if owner.address:
         with suppress(FileNotFoundError):
             Path(submission_directory(run.id), "cancelled").touch()
-        site_at(owner.address).end_all()
+        submitter = owner._replace(address=None)
+        is_submitting = not os.path.exists(owner.address["handed_over"])
+        if is_submitting and submitter.is_visible() and not submitter.is_dead():
+            os.kill(owner.pid, signal.SIGTERM)
+        else:
+            site_at(owner.address).end_all()
     elif owner.is_visible():
         os.kill(owner.pid, signal.SIGTERM)
     else:

@@ -14,6 +14,7 @@ from shinobi.exceptions import BackendError, CabRunError, ShinobiError, shortlis
 from shinobi.plan import State, Task
 from shinobi.policies import command_line
 from shinobi.rerun.choices import Role
+from shinobi.rerun.holdings import sweep_containers
 from shinobi.resources import Resources
 from shinobi.schema.annotations import values_of
 from shinobi.store.aside import undo_dead_run
@@ -28,8 +29,8 @@ _MOST_LINKS = 500
 class Control:
     """One process at a time has this part: the submitter, and then each control job."""
 
-    def __init__(self, replay: Replay, *, preview: bool = False) -> None:
-        self._replay, self._preview = replay, preview
+    def __init__(self, replay: Replay, script: int = 0, *, preview: bool = False) -> None:
+        self._replay, self._script, self._preview = replay, script, preview
         self._run, self._launcher, self._submission = replay.run, replay.launcher, replay.submission
         self._ledger = replay.submission.ledger(writable=not preview)
         rows = self._ledger.sections["jobs"].items()
@@ -39,6 +40,10 @@ class Control:
         #: The scripts that this process has written.
         self.written: list[tuple[str, Script, str]] = []
         self.stage: Stage | None = None
+
+    def is_superseded(self) -> bool:
+        """After a requeue there may be two, which would wait for each other for ever."""
+        return self._script not in self._ledger.sections["count"]["controls"]
 
     def live(self) -> Mapping[str, str]:
         """The run's other jobs."""
@@ -69,7 +74,7 @@ class Control:
             remark = f"Submits what comes from step {stage.unsettled.name} on, once that is known."
             self._submit("link", [], remark, Links(ended=awaited[-_MOST_LINKS:]))
         else:
-            new = (self._placed[group[0].name].array for group in stage.groups)
+            new = {self._placed[task.name].array: None for group in stage.groups for task in group}
             remark = "Runs whatever happened: rolls back a lost job, and gives up the claims."
             self._submit("finish", [], remark, Links(ended=[*live, *new][-_MOST_LINKS:]))
         return True
@@ -98,9 +103,9 @@ class Control:
     def _submit(self, name: str, tasks: list[Task], remark: str, links: Links) -> str:
         submission, jobs = self._submission, [self._job(task) for task in tasks]
         # Counted first, since a control job that is requeued must not use a number again.
-        self._ledger.update(
-            count={"scripts": (number := self._ledger.sections["count"].get("scripts", 0) + 1)}
-        )
+        number = self._ledger.sections["count"].get("scripts", 0) + 1
+        controls = {} if tasks else {"controls": [self._script, number]}
+        self._ledger.update(count={"scripts": number, **controls})
         rows = [
             {
                 "name": t.name,
@@ -132,7 +137,7 @@ class Control:
                 1, f"job {job} is gone, and no record says why", job=job
             )
             # One that shares an array with a step that failed may be cancelled for that alone.
-            is_bystander = task not in has_run and ended.state == "CANCELLED" and has_run
+            is_bystander = task not in has_run and ended.state in ("CANCELLED", None) and has_run
             if not (results[task].get("postponed") or is_bystander or self._retry(task, ended)):
                 self._problems[task.name] = self._report(task, ended, results[task].get("problem"))
                 continue
@@ -176,7 +181,7 @@ class Control:
         except ShinobiError as error:
             problems.append(str(error))
         session.close(complete=not problems and end.state is State.DONE)
-        withdraw(run.id, replay.claimed)
+        withdraw(run.id, {run.workspace, *replay.claimed})
         status, report = "failed" if problems else "ok", "\n".join(problems[:5]) or None
         if run.keeps_manifest:
             from shinobi.engine.provenance import write_manifest
@@ -191,6 +196,8 @@ class Control:
 
     def _recover(self) -> None:
         replay, run = self._replay, self._run
+        # A container that a daemon runs outlives its job.
+        sweep_containers(run.workspace)
         for task in replay.open:
             replay.adopt_states(self._submission.load("begun", task.name))
         for notice in undo_dead_run(run.workspace, run.id):

@@ -68,7 +68,7 @@ class Replay:
         if self.shape() != self.submission.load("", "shape")["shape"]:
             raise RerunError(
                 "it builds other steps or constants when it is loaded again, as each job must;"
-                " make what varies (a time, a listing of files) an input"
+                " make what varies (such as the time) an input"
             )
 
     def describe_start(self, owner: Owner) -> Record:
@@ -143,7 +143,7 @@ class Replay:
 
     def chain_states(self) -> dict[str, Record]:
         """Of the datasets that this process has open."""
-        return {path: chain.state() for path, chain in self.session.chains.items()}
+        return {path: chain.state() for path, chain in list(self.session.chains.items())}
 
     def result_of(
         self, task: Task, result: StepResult, vouched: set[str], put_back: set[str]

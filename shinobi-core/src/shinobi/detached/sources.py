@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from shinobi.cache.code import analysis, is_project_file
+from shinobi.detached.listings import Listings
 from shinobi.plugins import manager
 
 #: A larger file that a recipe reads is data.
@@ -40,6 +41,7 @@ class Sources:
         self.modules: dict[str, str] = {}
         #: What loading has added to `sys.path`.
         self.search: list[str] = []
+        self._listings = Listings()
 
     @contextmanager
     def noting(self) -> Iterator[None]:
@@ -56,7 +58,8 @@ class Sources:
 
         _set_open(noted)
         try:
-            yield
+            with self._listings.noting(theirs):
+                yield
         finally:
             _set_open(_open)
         self.search = [os.path.abspath(each) for each in sys.path if each not in before]
@@ -107,7 +110,8 @@ class Sources:
             linecache.cache[path] = (len(source), None, lines, path)
         _set_open(_opener(self.files))
         try:
-            yield
+            with self._listings.hiding():
+                yield
         finally:
             _set_open(_opener(sources))
 

@@ -54,6 +54,10 @@ class Submission:
             # The order's values may be of the recipe's own types, so it is read after that loads.
             pickle.dump((sources, order.origin, pickle.dumps(order)), file)
 
+    def is_open(self) -> bool:
+        """Whether this host sees it, and its run has yet to end."""
+        return os.path.exists(f"{self.directory}/frozen")
+
     def thaw(self) -> tuple[Sources, str, bytes]:
         """The sources, the target's name, and the pickled order."""
         with open(f"{self.directory}/frozen", "rb") as file:
@@ -85,6 +89,15 @@ class Submission:
     def names(self, kind: str) -> set[str]:
         """Those of the files of that kind."""
         return set(durable.names_in(f"{self.directory}/{kind}"))
+
+    def was_written_by_a_job(self, path: str) -> bool:
+        """Whether it last changed while a step was running, by the file system's clock."""
+        for name in self.names("begun"):
+            with suppress(FileNotFoundError), open(f"{self.directory}/begun/{name}", "rb") as file:
+                ended = os.stat(f"{self.directory}/results/{name}").st_mtime
+                if any(b["time"] <= os.stat(path).st_ctime <= ended for b in records_in(file)):
+                    return True
+        return False
 
     def tidy(self) -> None:
         """Once the run is over, keep only what a person may want to read."""

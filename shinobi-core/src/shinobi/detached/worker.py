@@ -1,6 +1,7 @@
 """One task of a detached run, on its node."""
 
 import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,6 +16,7 @@ from shinobi.exceptions import CabRunError, RerunError, ShinobiError, in_step
 from shinobi.plan import State, Task
 from shinobi.plan.access import contains
 from shinobi.rerun.footprint import footprint_of
+from shinobi.rerun.holdings import sweep_containers
 from shinobi.resources import Resources
 from shinobi.store.aside import undo_dead_run
 from shinobi.store.claims import Claims
@@ -29,9 +31,14 @@ class PostponedError(ShinobiError):
 
 def work(replay: Replay, name: str, job: Record) -> None:
     """Run the task `name`, if it is still to be run. Raises if it fails."""
+    # It has two jobs if the answer to its submission was lost, or the job that got that answer.
+    with _turn(replay, f"step {name}"):
+        if "outputs" not in replay.submission.load("results", name):
+            _work(replay, name, job)
+
+
+def _work(replay: Replay, name: str, job: Record) -> None:
     run, submission = replay.run, replay.submission
-    if "outputs" in submission.load("results", name):
-        return
     replay.begin(quiet=True)
     replay.catch_up(name, tuple(job["position"]))
     if not replay.open or (task := replay.open[-1]).name != name:
@@ -84,6 +91,7 @@ def _opened(replay: Replay, task: Task) -> Iterator[None]:
     session, submission, run = replay.session, replay.submission, replay.run
     if begun := submission.load("begun", task.name):
         replay.adopt_states(begun)
+        sweep_containers(run.workspace)
         for notice in undo_dead_run(run.workspace, run.id, task.name):
             run.warn(notice)
     see_anew(access.path for access in task.accesses if access.path)
@@ -95,15 +103,37 @@ def _opened(replay: Replay, task: Task) -> Iterator[None]:
             datasets = {p: False for p in session.carried if contains(access.path, p)} | datasets
     with ExitStack() as whole, ExitStack() as preparing:
         for path, writes in sorted(datasets.items()):
-            (whole if writes else preparing).enter_context(_turn(replay, task, path))
+            (whole if writes else preparing).enter_context(_turn(replay, path))
             if session.chain(path, writes).edited_from:
                 raise in_step(task.name, _other_data(path, "has changed since the run's last step"))
-        submission.save("begun", task.name, {"chains": replay.chain_states()})
+        note = _Start(replay, task, begun).note
+        note()
+        # A function's calls may come to other datasets.
+        run.subscribe(lambda record: note() if record["type"] == "step-start" else None)
         if task.has_patterns():
             task.neighbours = _Neighbours(replay, task)
         # Readers need each other out of the way only while the right version is put on disk.
         run.subscribe(lambda record: preparing.close() if record["type"] == "step-start" else None)
         yield
+
+
+class _Start:
+    """When a task began, and each dataset as it first found it: where another try starts from."""
+
+    def __init__(self, replay: Replay, task: Task, earlier: Record) -> None:
+        self._replay, self._name, self._lock = replay, task.name, threading.Lock()
+        journal = replay.run.journal
+        self._time = os.stat(journal.path).st_mtime if journal else time.time()
+        self._chains: dict[str, Record] = earlier.get("chains", {})
+        self._is_saved = False
+
+    def note(self) -> None:
+        with self._lock:
+            chains = self._replay.chain_states() | self._chains
+            if not self._is_saved or len(chains) > len(self._chains):
+                record = {"chains": chains, "time": self._time}
+                self._replay.submission.save("begun", self._name, record)
+            self._chains, self._is_saved = chains, True
 
 
 def _other_data(path: str, problem: str) -> RerunError:
@@ -122,7 +152,10 @@ def _refuse_other_files(replay: Replay, task: Task) -> None:
         if is_claimed and not replay.session.holdings.claims.is_published(place):
             raise in_step(task.name, _other_data(access.path, "is not what the run has claimed"))
         if (seen := start["files"].get(access.path)) and seen != glimpse(access.path):
-            raise in_step(task.name, _other_data(access.path, "is not as it was at submission"))
+            # An earlier step may write a file without declaring it.
+            if not replay.submission.was_written_by_a_job(access.path):
+                problem = "is not as it was at submission"
+                raise in_step(task.name, _other_data(access.path, problem))
 
 
 def glimpse(path: str) -> list[int] | None:
@@ -133,15 +166,15 @@ def glimpse(path: str) -> list[int] | None:
 
 
 @contextmanager
-def _turn(replay: Replay, task: Task, path: str) -> Iterator[None]:
-    """Keep the run's other jobs away from the dataset's ledger."""
-    place = os.path.abspath(f"{replay.submission.directory}/turns/{file_name(path)}")
+def _turn(replay: Replay, at: str) -> Iterator[None]:
+    """Keep the run's other jobs away from a step, or from a dataset's ledger."""
+    place = os.path.abspath(f"{replay.submission.directory}/turns/{file_name(at)}")
     os.makedirs(place, exist_ok=True)
-    address = {**replay.start["owner"][-1], "job": replay.launcher.own_job()}
+    address = {**replay.start["owner"][-1], "job": (job := replay.launcher.own_job())}
     owner = Owner.this_process()._replace(address=address)
-    claims = Claims(file_name(task.name), task.name, replay.run.workspace, owner)
+    claims = Claims(str(job), at, replay.run.workspace, owner)
     try:
-        while claims.take({place: {"ledger": True}}):
+        while claims.take({place: {"turn": True}}):
             time.sleep(0.05 + os.urandom(1)[0] / 1000)
             replay.run.interrupts.check()
         claims.recovered()
