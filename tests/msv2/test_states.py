@@ -133,7 +133,7 @@ def test_the_msv4_is_the_one_that_xarray_ms_makes():
             xarray.testing.assert_equal(found[name].to_dataset(False), child.to_dataset(False))
         assert sorted(found.data_groups) == ["base", "corrected", "model"]
         for group in found.data_groups.values():
-            assert ours[group["field_and_source"]].type == "field_and_source"
+            assert ours[group["field_and_source"]] is found[group["field_and_source"]]
             assert group["correlated_data"] in found
 
 

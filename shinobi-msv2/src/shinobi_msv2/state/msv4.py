@@ -179,7 +179,8 @@ class Writer:
             if each.category.__name__ != "IrregularBaselineGridWarning":
                 self.remarks[str(each.message).replace(f"{stand_in}/", "")] = None
         base = datasets[name].attrs["data_groups"]["base"]
-        base["field_and_source"] = base["field_and_source"].replace(str(top.name), name)
+        # Absolute, since xradio looks for it from the partition, and xarray-ms from the root.
+        base["field_and_source"] = base["field_and_source"].replace(str(top.name), f"/{name}")
         return datasets
 
     def _make_stand_in(self, part: Part, path: Path) -> None:

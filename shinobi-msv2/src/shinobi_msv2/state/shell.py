@@ -148,7 +148,8 @@ def copy_shell(main: Any, outline: Outline, path: Path) -> list[str]:
     managers = main.getdminfo()
     special = [each for each in managers.values() if not each["TYPE"].startswith(_PLAIN_MANAGERS)]
     warnings = [
-        f"{', '.join(each['COLUMNS'])} will come back as plain values, without {each['TYPE']}"
+        f"{', '.join(each['COLUMNS'])} will come back as plain values,"
+        f" without {each['TYPE'].strip()}"
         for each in special
     ]
     # The parts of a multi-MS may have fixed shapes that differ, which no tiles can hold.
