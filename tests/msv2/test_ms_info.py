@@ -45,7 +45,7 @@ def test_every_problem_is_named_and_the_rest_is_still_shown(ninja):
     found = info(ninja, "casa.ms", code=1)
     problems = "\n".join(found["problems"])
     assert "FEED can't be opened" in problems
-    assert "2 rows have a ANTENNA2, such as 9, that is none of the 4 rows of ANTENNA" in problems
+    assert "2 rows have ANTENNA2 out of range, such as 9: ANTENNA has 4 rows" in problems
     assert "spectral window 1 has 5 channels, but lists 3" in problems
     assert "DATA is 3x2 in row 30, and its data description 1 needs 5x2" in problems
     assert len(found["fields"]) == 2

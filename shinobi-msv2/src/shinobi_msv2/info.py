@@ -82,8 +82,8 @@ class _Survey:
             if stray := sorted(each for each in self._counts[name] if not 0 <= each < size):
                 rows = sum(self._counts[name][each] for each in stray)
                 self._complain(
-                    f"{rows} rows have a {name}, such as {stray[0]}, that is none of the {size}"
-                    f" rows of {subtable}"
+                    f"{rows} rows have {name} out of range, such as {stray[0]}: {subtable} has"
+                    f" {size} rows"
                 )
         observations = self._subtable("OBSERVATION", "TELESCOPE_NAME")
         self.found["telescopes"] = sorted({name for (name,) in observations if name})

@@ -1,5 +1,6 @@
 """`ninja state`."""
 
+import ctypes
 import gc
 import json
 import os
@@ -17,6 +18,7 @@ from shinobi_msv2.state.policy import policy_in
 from shinobi_msv2.state.records import Result, given
 from shinobi_msv2.state.shelf import short
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _REPRESENTATION = click.option(
     "--representation", metavar="ID", help="Which one to use. By default, the newest."
 )
@@ -27,8 +29,7 @@ _REPRESENTATION = click.option(
 @click.pass_context
 def state(ctx: click.Context, store: str | None) -> None:
     """Keep states of Measurement Sets, and bring them back. An ID may be cut short."""
-    # Chunks of data get caught in the libraries' reference cycles. Seldom, to spare the imports.
-    gc.set_threshold(20_000)
+    # Chunks of data get caught in the libraries' reference cycles.
     gc.enable()
     ctx.obj = DatasetStateStore(store or settings_from(ctx.find_root().obj).state.dir)
 
@@ -36,6 +37,14 @@ def state(ctx: click.Context, store: str | None) -> None:
 def _command(name: str) -> Callable[[Callable[..., None]], click.Command]:
     as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
     return lambda function: state.command(name)(as_json(click.pass_obj(function)))
+
+
+def _spare_the_allocators() -> None:
+    """Worth a twentieth of an export's time, which makes little garbage and many large buffers."""
+    gc.set_threshold(200_000)
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def _chosen(options: dict[str, Any]) -> dict[str, Any]:
@@ -100,6 +109,7 @@ def export(
     store: DatasetStateStore, source: str, as_json: bool, block_rows: int | None, **profile: Any
 ) -> None:
     """Store the Measurement Set SOURCE as it is now."""
+    _spare_the_allocators()
     result = store.export(source, block_rows=block_rows, lossless_profile=_chosen(profile))
     _print_result(result, as_json)
 
