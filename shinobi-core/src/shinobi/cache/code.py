@@ -22,6 +22,8 @@ _INSTALLED = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
 )
 _MAX_DEPTH = 100
+# Python 3.14 keeps a class's hints in a function that encloses all its attributes, addresses too.
+_LAZY_HINTS = ("__annotate_func__", "__annotate__", "__annotations_cache__")
 
 
 class OpaqueError(Exception):
@@ -135,15 +137,14 @@ class _Walker:
             return type(value).__qualname__
 
     def _class(self, cls: type) -> Any:
+        members = {name: each for name, each in vars(cls).items() if name not in _LAZY_HINTS}
         if issubclass(cls, BaseModel):
             fields = cls.model_fields.items()
             own: Any = [
                 (n, _types_in(f.annotation), f.default, f.default_factory, f.metadata)
                 for n, f in fields
             ]
-            own += [
-                each for each in vars(cls).values() if callable(each) or hasattr(each, "__get__")
-            ]
+            own += [each for each in members.values() if callable(each) or hasattr(each, "__get__")]
             own += [(name, getattr(cls, name, None)) for name in sorted(cls.__class_vars__)]
             own = [each for each in own if not type(each).__module__.startswith("pydantic")]
         else:
@@ -155,7 +156,7 @@ class _Walker:
                 "_abc_impl",
                 "__slotnames__",
             )
-            own = {name: each for name, each in vars(cls).items() if name not in hidden}
+            own = {name: each for name, each in members.items() if name not in hidden}
         return self.describe((cls.__bases__, own))
 
     def _function(self, function: FunctionType) -> None:
