@@ -54,6 +54,7 @@ OVERSTEPS = [
     ("add_row(t, 'FIELD')", [FLAGS, HISTORY], "its table FIELD changed"),
     ("add_row(t, 'FIELD')", [access("write", table="FIELD"), FLAGS], "FIELD went from 1 to 2"),
     ("", [HISTORY], "its table MAIN changed"),
+    ("shutil.rmtree('obs.ms/FIELD/EPHEM0.tab')", [FLAGS], "its table FIELD changed"),
     ("t.putkeyword('NOTE', 1)", [FLAGS], "keywords NOTE"),
     ("add_subtable(t, 'QUALITY')", [FLAGS], "subtable QUALITY was added"),
     ("t.removekeyword('OWN')", [access("write", allow_schema_change=True)], "OWN was removed"),
@@ -67,6 +68,7 @@ def ms():
     with opened(make_ms()) as table:
         add_column(table, "EXTRA")
         add_subtable(table, "OWN")
+    shutil.copytree("obs.ms/OWN", "obs.ms/FIELD/EPHEM0.tab")
     return "obs.ms"
 
 
@@ -164,6 +166,18 @@ def test_a_subtable_elsewhere_is_checked_and_rolled_back(link, ms):
     assert bytes_of(ms, "fields") == before
 
 
+def test_a_subtable_elsewhere_that_was_once_out_of_reach_is_rolled_back_too(ms):
+    move_subtable(ms, "FIELD", "fields")
+    step, before = doing("add_row(t, 'FIELD')", FLAGS), bytes_of("fields")
+    os.rename("fields", "away")
+    with pytest.raises(DatasetAccessError, match="FIELD can't be found"):
+        step(ms=ms)
+    os.rename("away", "fields")
+    with pytest.raises(Violation, match="its table FIELD changed"):
+        step(ms=ms)
+    assert bytes_of("fields") == before
+
+
 @pytest.mark.parametrize("place", ["obs.ms/FIELD", "fields"])
 def test_a_field_may_name_a_subtable(place, ms):
     if outside := place == "fields":
@@ -257,6 +271,11 @@ def test_a_failed_creation_leaves_nothing(then, error):
         creating(then, access("create", create="DATA MODEL_DATA"))(ms="new.ms")
     assert sorted(os.listdir()) == [".shinobi", "ran"]
     assert records()[0].leaves[0].mutations[0].outcome == "absent-restored"
+
+
+def test_the_directory_for_a_new_dataset_is_made():
+    assert creating()(ms="splits/target/new.ms").success
+    assert value("splits/target/new.ms") == 1
 
 
 def simulation(then=""):

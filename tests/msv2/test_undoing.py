@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -73,6 +74,24 @@ def test_a_run_is_resumed_after_its_reader_was_rolled_back():
         reduction("bump(t)")()
     assert reduction("")(resume=True).success
     assert (ran(), value()) == ("cal look look", 2)
+
+
+@pytest.mark.parametrize("first", ["", "1 / 0"])
+def test_the_flag_versions_that_a_reader_saves_are_no_outside_edit(first, large):
+    def reduction(code, then=""):
+        save = "os.mkdir(d := 'obs.ms.flagversions'); Path(d, 'saved').touch(); " + then
+        r = recipe().add_step("save", doing(save, name="save"), ms=large)
+        return r.add_step("cal", doing(code, CALIBRATES, name="cal"), ms=large)
+
+    start = value()
+    with suppress(StepError):
+        reduction("bump(t)", first)(cache=True)
+    reduction("bump(t)")(cache=True)
+    ran()
+    reduction("bump(t)")(cache=True)
+    assert ran() == ""
+    reduction("bump(t); bump(t)")(cache=True, restart=True)
+    assert (ran(), value()) == ("save cal", pytest.approx(start + 2))
 
 
 def test_of_two_readers_side_by_side_both_fail_and_the_last_rolls_back():

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -105,15 +104,16 @@ def _links_in(table: Path, root: Path) -> list[Path]:
 def _tables(root: Path, expected: DatasetType) -> list[Path]:
     """None if it is not valid, which is refused when the dataset has been claimed."""
     try:
-        stamps = [os.stat(path) for path in (root, root / "table.dat")]
+        stamps = [(s.st_ino, s.st_ctime_ns) for s in map(os.stat, (root, root / "table.dat"))]
     except OSError:
         return []
-    return _tables_as_of(root, expected, tuple((s.st_ino, s.st_ctime_ns) for s in stamps))
+    known = _known.get((root, expected))
+    # A failure is not kept: it may be that of a table elsewhere, which another run is writing.
+    if not known or known[0] != stamps or not known[1]:
+        resources = Search().closure(root, expected).resources
+        known = _known[root, expected] = stamps, [resource.path for resource in resources]
+    return known[1]
 
 
-@lru_cache(maxsize=4096)
-def _tables_as_of(root: Path, expected: DatasetType, stamps: object) -> list[Path]:
-    return [resource.path for resource in Search().closure(root, expected).resources]
-
-
+_known: dict[tuple[Path, DatasetType], tuple[object, list[Path]]] = {}
 CONTRACTS = TableContracts()

@@ -8,6 +8,7 @@ import select
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -146,6 +147,9 @@ def warm_up() -> None:
 
 
 _known: dict[str, tuple[object, Table]] = {}
+#: A failure costs a new process, and every task of a plan may ask. Its cause may lie elsewhere, so
+#: it is kept only for a moment.
+_failed: dict[str, tuple[object, float, str]] = {}
 
 
 def _stamp(path: str) -> object:
@@ -174,10 +178,14 @@ def read_table(path: str | os.PathLike[str]) -> Table:
     stamp, known = _stamp(real), _known.get(real)
     if known and known[0] == stamp:
         return known[1]
+    if (failure := _failed.get(real)) and failure[0] == stamp and time.monotonic() < failure[1]:
+        raise TableError(failure[2])
     answer = _probe().ask(real)
     if "unavailable" in answer:
         raise NoCasacoreError(f"{answer['unavailable']}; install python-casacore")
     if "error" in answer:
+        if stamp:
+            _failed[real] = stamp, time.monotonic() + 1, answer["error"]
         raise TableError(answer["error"])
     answer["managers"] = [] if answer["parts"] else [Manager(*each) for each in answer["managers"]]
     table = Table(**answer)

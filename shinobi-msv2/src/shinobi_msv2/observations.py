@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -58,6 +59,8 @@ class DatasetObservation(Record):
     table_rows: dict[str, int] = {}  # noqa: RUF012
     table_definitions: dict[str, str] = {}  # noqa: RUF012
     table_managers: dict[str, tuple[Manager, ...]] = {}  # noqa: RUF012
+    #: A hash of what lies in each table's directories that no keyword leads to: an ephemeris, say.
+    table_extras: dict[str, str] = {}  # noqa: RUF012
 
     def tables(self) -> dict[str, ClosureResource]:
         """By those names."""
@@ -107,7 +110,17 @@ def observe(root: Path, expected: DatasetType, contents: Mapping[str, str]) -> D
         table_rows={name: table.rows for name, table in tables.items()},
         table_definitions={name: t.definition for name, t in tables.items() if not t.parts},
         table_managers={name: tuple(table.managers) for name, table in tables.items()},
+        table_extras=_extras(closure, contents),
     )
+
+
+def _extras(closure: DatasetClosure, contents: Mapping[str, str]) -> dict[str, str]:
+    names = {str(table.path): table.members[0] for table in closure.resources}
+    found: dict[str, Any] = defaultdict(hashlib.sha256)
+    for file in sorted(file for file in contents if os.path.dirname(file) not in names):
+        if owner := next((names[p] for p in map(str, Path(file).parents) if p in names), None):
+            found[owner].update(os.fsencode(f"{file}\0{_content(file, contents)}\0"))
+    return {name: hasher.hexdigest()[:32] for name, hasher in found.items()}
 
 
 def _content(path: str, contents: Mapping[str, str]) -> str | None:

@@ -98,6 +98,8 @@ class Change:
             was, now = old[self.old[name].path], new[self.old[name].path]
             same = {file for file in was.keys() & now.keys() if was[file].is_same(now[file])}
             self.files[name] = sorted((was.keys() | now.keys()) - same)
+            if before.table_extras.get(name) != after.table_extras.get(name):
+                self.files[name].append("(its other directories)")
 
     def rows(self, name: str) -> tuple[int | None, int | None]:
         """Before and after."""

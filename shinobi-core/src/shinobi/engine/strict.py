@@ -3,7 +3,7 @@
 import gc
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
@@ -97,6 +97,10 @@ class Supervision:
         for path in dict.fromkeys(session.dataset_around(path) or path for path in strict):
             if transaction.footprint.datasets.get(path) is False:
                 self._readings.append(Reading(session, path, self._attempt.task.name))
+        for target in targets_of(self._attempt.task):
+            # If it can't be made, the step says so.
+            with suppress(OSError):
+                os.makedirs(os.path.dirname(target.path), exist_ok=True)
         self._watch.start(self._held(look=False))
 
     def check(self, outputs: BaseModel) -> None:
@@ -105,6 +109,8 @@ class Supervision:
             # A table that the function left open is flushed only when it is collected.
             gc.collect()
         self._written = self._watch.check(values_of(outputs), self._held(look=True))
+        for reading in self._readings:
+            reading.note_companions()
 
     def end(self, status: str, problem: str | None) -> None:
         """All has been committed or undone."""

@@ -56,7 +56,7 @@ class Chain:
         self._left: dict[str, str] = {}
         #: The version that another job left, if someone else has changed the data since.
         self.edited_from: str | None = None
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         #: How many strict steps are reading it now.
         self.readers = 0
         self._protected = set(dataset.snapshots.saved) if dataset.ledger.writable else set()

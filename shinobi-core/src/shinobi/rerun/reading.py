@@ -1,5 +1,6 @@
 """A step that may only read a dataset, and what is done if that changes all the same."""
 
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from shinobi.store.fingerprints import Tree, digest
@@ -24,16 +25,37 @@ class Reading:
         self._may_undo = mode != "off" and not session.run.within
         self._standby = Standby(path, self._tree if self._may_undo else {}, reflink=mode != "copy")
 
+    def note_companions(self) -> None:
+        """What it has put beside the dataset, such as flag versions, makes a version of its own.
+
+        Otherwise that would count as someone's edit, past which the run can't be played again.
+        """
+        chain = self._chain
+        with chain.lock:
+            dataset = chain.dataset
+            if self._may_undo and dataset.ledger.writable and chain.readers == 1:
+                found, version = dataset.look(), digest(self._tree)
+                is_beside = digest(found) != version and _own_part(found) == _own_part(self._tree)
+                if is_beside and chain.cursor == dataset.head == version:
+                    self._save()
+                    chain.end_write(self._step)
+
     def end(self, *, failed: bool) -> list[str]:
         """Returns what to tell the user."""
         chain = self._chain
-        try:
-            with chain.lock, self._session.run.interrupts.finishing():
+        with closing(self._standby), self._session.run.interrupts.finishing(), chain.lock:
+            try:
+                if failed:
+                    self.note_companions()
+            finally:
                 chain.readers -= 1
-                is_changed = failed and _own_part(chain.dataset.look()) != _own_part(self._tree)
-                return [self._undo()] if is_changed else []
-        finally:
-            self._standby.close()
+            is_changed = failed and _own_part(chain.dataset.look()) != _own_part(self._tree)
+            return [self._undo()] if is_changed else []
+
+    def _save(self) -> None:
+        with self._standby.files() as sources:
+            spare = self._tree.keys() - sources.keys()
+            self._chain.dataset.save_anyhow(self._tree, spare, sources)
 
     def _undo(self) -> str:
         """It is damaged until it is back. Of readers side by side, the last to end puts it back."""
@@ -45,16 +67,15 @@ class Reading:
             return f"{dataset.shown} is marked as damaged until its other readers have ended"
         changed = dataset.head
         if self._may_undo and dataset.ledger.writable and chain.cursor == digest(self._tree):
-            with self._standby.files() as sources:
-                if dataset.take_back(self._tree, sources, self._edits):
-                    chain.obstacle, chain.spoilt = self._obstacle, False
-                    return (
-                        f"{dataset.shown} was rolled back to before step {step!r}. If the change"
-                        f" was yours: ninja restore {dataset.shown} --to {changed[:8]}"
-                    )
+            self._save()
+            if dataset.take_back(chain.cursor, self._edits):
+                chain.obstacle, chain.spoilt = self._obstacle, False
+                return (
+                    f"{dataset.shown} was rolled back to before step {step!r}. If the change"
+                    f" was yours: ninja restore {dataset.shown} --to {changed[:8]}"
+                )
         return f"{dataset.shown} is marked as damaged: there is no snapshot of what changed"
 
 
 def _own_part(tree: Tree) -> str:
-    """A reader may keep such as `.flagversions` beside it."""
     return digest({name: entry for name, entry in tree.items() if name[:1] in ("", "/")})

@@ -251,13 +251,11 @@ class Dataset:
         self.move(found, f"(damaged by {step})", state={"damaged": why})
         return f"{self.shown} is marked as damaged: {why}"
 
-    def take_back(self, tree: Tree, sources: Mapping[str, str], edits: int) -> bool:
-        """Undo a change that no write was open for, if `sources` and the snapshots have enough.
+    def take_back(self, version: str, edits: int) -> bool:
+        """Undo a change that no write was open for, if the snapshots have enough of `version`.
 
         It may have been someone's edit, so it is saved first. `edits` is the count before it.
         """
-        version = digest(tree)
-        self._save_anyhow(tree, tree.keys() - sources.keys(), sources)
         if not self.snapshots.can_restore(version, self.tree):
             return False
         self._rescue(self.tree, version)
@@ -294,13 +292,14 @@ class Dataset:
         """Save `found`, but for the untouched files that there was no room for in `back_to`."""
         version, old = digest(found), self.snapshots.saved[back_to].tree
         spared = (old.keys() & found.keys()) - self.snapshots.copies_of(back_to).keys()
-        self._save_anyhow(found, {name for name in spared if found[name].kind == FILE})
+        self.save_anyhow(found, {name for name in spared if found[name].kind == FILE})
         row = self.version(version) or Version(KILLED, "", time.time(), size_of(found), {})
         self.update(versions={version: row}, keep={version: "always"})
 
-    def _save_anyhow(
+    def save_anyhow(
         self, tree: Tree, spare: Collection[str], sources: Mapping[str, str] = {}
     ) -> None:
+        """As `Snapshots.save`, in however much room that takes."""
         meter = self._meters(f"saving {self.shown}", size_of(tree))
         options: Any = {"reflink": True, "allowance": float("inf"), "sources": sources}
         try:
