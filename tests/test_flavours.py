@@ -1,6 +1,7 @@
 """Cabs whose command is code."""
 
 import os
+import venv
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 from kit import recipe
 from published import CULT_CARGO, argv, cab, install, small_ms, write
+from reduction import edit
 from shinobi.exceptions import ParameterError, UnsupportedFlavourError
 from shinobi.plugins import manager
 from shinobi.policies import build_argv
@@ -107,6 +109,38 @@ def test_a_function_is_called_with_keywords_and_its_result_can_be_wired():
     assert "missing 1 required positional argument" in add().failure_report
     with pytest.raises(ParameterError, match=r"must be module\.function"):
         cab("flavour: python", "os.system('ls')")()
+
+
+@pytest.mark.parametrize("home", [".", "../lib"])
+@pytest.mark.parametrize("changed", ["pkg/__init__.py", "pkg/m.py", "pkg/near.py", "far.py"])
+def test_a_changed_module_is_no_hit(home, changed, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", "../lib")
+    write(f"{home}/pkg/__init__.py", "")
+    write(f"{home}/pkg/m.py", "from . import near\ndef f(): pass\n")
+    write(f"{home}/pkg/near.py", "def g():\n    import far, pkg.m, absent\n")
+    write(f"{home}/far.py", "")
+    cabs = [cab("flavour: python", "pkg.m.f"), code("from pkg.m import f")]
+    r = recipe().add_step("function", cabs[0]).add_step("code", cabs[1])
+    r(cache=True)
+    write(f"{home}/unused.py", "")
+    assert [each.cached for each in r(cache=True).sub_results.values()] == [True, True]
+    edit(f"{home}/{changed}", "x = 1")
+    assert [each.cached for each in r(cache=True).sub_results.values()] == [False, False]
+
+
+def test_an_upgraded_library_or_an_edited_editable_one_is_no_hit(workspace):
+    venv.create("env", symlinks=True)
+    (site,) = Path("env").glob("lib/python3*/site-packages")
+    write(site / "lib/__init__.py", "")
+    record = write(site / "lib-1.dist-info/RECORD", "lib/__init__.py,,\nlib/inner.py,old,\n")
+    other = write(site / "other-1.dist-info/RECORD", "library/__init__.py,,\n")
+    write(site / "mine.pth", f"{workspace}/src\n")
+    c = code("import lib, mine", interpreter_binary="env/bin/python")
+    mine = write("src/mine.py", "")
+    c(cache=True)
+    for path, is_hit in ((other, True), (record, False), (mine, False)):
+        edit(path, "# changed")
+        assert c(cache=True).cached == is_hit
 
 
 def test_casa_is_started_as_stimela_starts_it():
