@@ -88,6 +88,7 @@ def test_status_logs_cancel_and_resume(far, ninja):
     found = status(ninja, code=1)
     assert (found["status"], data(far.path / "obs.ms")) == ("interrupted", "raw flag1")
     (far.path / "pause-cal").unlink()
+    assert "Use --resume" in ninja.fails(*far.run, "r.py:r")
     ninja(*found["continue"].split(" ", 3)[1:3], *far.run[1:], "r.py:r")
     assert statuses(status(ninja)) == {
         "flag": "cached",

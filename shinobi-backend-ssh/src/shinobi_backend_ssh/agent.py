@@ -105,9 +105,17 @@ def start(request: Request) -> None:
         run = subprocess.Popen(["bash", "-lc", request["command"]], **shell)
     _write(stem + ".json", {"host": os.uname()[1], "pid": run.pid, "identity": _identity(run.pid)})
     journal, deadline = ".shinobi/journal/%s.jsonl" % request["run"], time.time() + _WATCH_SECONDS
-    while not os.path.exists(journal) and run.poll() is None and time.time() < deadline:
+    while not _has_begun(journal) and run.poll() is None and time.time() < deadline:
         time.sleep(0.05)
-    _answer(problem=_last_words(request) if run.poll() and not os.path.exists(journal) else None)
+    _answer(problem=_last_words(request) if run.poll() and not _has_begun(journal) else None)
+
+
+def _has_begun(journal: str) -> bool:
+    """A run records its plan once its inputs and its data have passed the checks."""
+    if not os.path.exists(journal):
+        return False
+    with open(journal, "rb") as file:
+        return any(b'"type":"plan"' in line for line in file)
 
 
 def _last_words(request: Request) -> str:
