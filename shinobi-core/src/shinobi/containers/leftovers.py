@@ -24,7 +24,8 @@ def note(name: str, stop: list[str] | None, scratch: str) -> None:
     if stop:
         watchdog.run_on_death(stop, wanted=True)
     with suppress(OSError):
-        _write(f"{JOBS}/{name}.json", {"stop": stop, "scratch": scratch})
+        beats = {"marker": watchdog.marker, "heartbeats": sorted(watchdog.stamped())}
+        _write(f"{JOBS}/{name}.json", {"stop": stop, "scratch": scratch, **beats})
 
 
 def _write(path: str, record: Record) -> None:
@@ -79,15 +80,16 @@ class Note:
         forget(self._name, self._stop, self._spool)
 
 
-def stop_now(stop: list[str]) -> None:
-    """Raises BackendError unless the container is sure to be gone."""
+def stop_now(stop: list[str]) -> bool:
+    """Says whether it was there. Raises BackendError unless the container is sure to be gone."""
     # Without the marker, or it would be killed with the rest of an interrupted run.
     env = {name: value for name, value in os.environ.items() if name != watchdog.marker}
     for _ in range(_TRIES):
         done = subprocess.run(stop, capture_output=True, env=env, start_new_session=True)
         problem = done.stderr.decode(errors="replace").strip()
         if not done.returncode or "no such container" in problem.lower():
-            return
+            # The engines print the name of what they remove.
+            return bool(done.stdout.strip())
         if "already in progress" not in problem:
             break
         time.sleep(0.1)
@@ -124,8 +126,10 @@ def _sweep_file(path: str, dead: Owner | None) -> None:
             if (owner := Owner(*record["owner"])) == dead or owner.is_dead():
                 if "address" in record:
                     _end_jobs(record)
-                if is_ours and record["stop"]:
-                    stop_now(record["stop"])
+                if is_ours and record["stop"] and stop_now(record["stop"]):
+                    # Or what it wrote after the run's death would be taken for someone's edit.
+                    for heartbeat in record.get("heartbeats", ()):
+                        extend(heartbeat, record["marker"], None)
                 if is_ours:
                     workspace, _, name = path.rpartition(f"{JOBS}/")
                     forget(name.removesuffix(".json"), None, record["scratch"], workspace or ".")
