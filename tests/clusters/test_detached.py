@@ -350,8 +350,11 @@ def test_a_lost_jobs_container_is_stopped_before_the_rollback(slurm, ninja, monk
         cal = changes({script!r}).model_copy(update={{"image": {image!r}}})
         r = recipe().add_step("cal", cal, ms="obs.ms")
     """)
+    # The last job comes well after the lost one's last heartbeat.
+    monkeypatch.setenv("SHINOBI_SLURM__SETUP", '["[ ! -e late ] || sleep 3"]')
     ninja("--backend", "docker", *SUBMIT)
     until_paused()
+    Path("late").touch()
     (note,) = Path(".shinobi/jobs").iterdir()
     kill_with_children(next(records_in(note.read_bytes().splitlines()))["owner"][3])
     status(ninja, code=1)
@@ -457,9 +460,32 @@ def test_a_refused_job_leaves_nothing_of_the_submission(toy, ninja, slurm, monke
     monkeypatch.setenv("SHINOBI_SLURM__OPTIONS", '{"hold": true}')
     monkeypatch.setenv("SHINOBI_SLURM__STEPS", '{"cal": {"partition": "nowhere"}}')
     assert "nowhere" in ninja.fails(*SUBMIT)
-    assert slurm.jobs() == {}
+    assert (slurm.jobs(), os.path.exists(".shinobi/r/handle.json")) == ({}, False)
     ninja("run", "r.py:r")
     assert (data(), claims()) == ("raw flag1 cal1", [])
+
+
+def test_when_no_job_can_start_shinobi_the_status_says_why(slurm, ninja, monkeypatch):
+    ninja.recipe('r = sh("true")')
+    monkeypatch.setenv("SHINOBI_SLURM__SETUP", '["modul load python"]')
+    ninja(*SUBMIT)
+    wait_until(lambda: not slurm.jobs(), 120)
+    assert "modul: command not found" in status(ninja, code=1)["problem"]
+
+
+def test_a_slice_that_was_cancelled_for_another_is_run_with_no_record_of_its_job(slurm, ninja):
+    slurm.wrap("squeue", '"$real" "$@" | grep -v CANCELLED')
+    slurm.wrap("sacct", "exit 1")
+    ninja.recipe("""
+        one = recipe({"n": "int"}, name="one")
+        one.add_step("a", sh('[ $1 != 1 ]', {"n": "int"}), n=one.inputs.n)
+        one.add_step("b", sh('touch b$1', {"n": "int"}), n=one.inputs.n, after="a")
+        r = recipe().add_step("each", one, n=[0, 1], scatter="n")
+    """)
+    # The slices of b then share an array, and those of a don't.
+    Path("c.yml").write_text('slurm: {steps: {"each[1].a": {nice: 1}}}')
+    ninja("--config", "c.yml", *SUBMIT)
+    assert list(statuses(status(ninja, code=1)).values()) == ["ok", "ok", "failed", "not run"]
 
 
 def test_where_nodes_cannot_submit_the_run_fails_and_says_so(slurm, ninja):

@@ -48,7 +48,11 @@ def status(handle: str | None, watches: bool, as_json: bool) -> int:
     if watches:
         watch(history, Screen(sys.stderr) if as_json else screen)
         history = read_run(RunRecord.read(history.run.id))
-    jobs = _ask_for_jobs(history)
+    jobs, run = _ask_for_jobs(history), history.run
+    if run.status == "killed" and os.path.isdir(f"{submission_directory(run.id)}/output"):
+        from shinobi.detached.submission import Submission
+
+        history.problem = f"its last job didn't end the run; {Submission(run.id).last_words()}"
     if as_json:
         print_json(as_plain(history) | {"jobs": jobs})
     else:

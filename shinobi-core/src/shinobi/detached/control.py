@@ -155,8 +155,8 @@ class Control:
     def _report(self, task: Task, ended: Exit, problem: str | None) -> str:
         if problem and not ended.reason:
             return problem
-        output = f"{self._submission.output}/{ended.job}.out"
-        why = ended.reason or f"job {ended.job} ended early; see {output}"
+        said = self._submission.last_words
+        why = ended.reason or f"job {ended.job} ended early; {said(ended.job)}"
         self._run.recorder.lost(task.name, f"step {task.name!r} failed: {why}", ended)
         return "\n".join(filter(None, [f"step {task.name!r} failed: {why}", problem]))
 

@@ -99,6 +99,16 @@ class Submission:
                     return True
         return False
 
+    def last_words(self, job: str | None = None) -> str:
+        """For a message: the end of what that job has printed, or else the latest job."""
+        files = [f"{self.output}/{name}" for name in durable.names_in(self.output)]
+        if not (files := [path for path in files if not job or path.endswith(f"/{job}.out")]):
+            return f"it was cancelled before it began, or its node doesn't see {os.getcwd()}"
+        with open(path := max(files, key=os.path.getmtime), "rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 1000, 0))
+            lines = file.read().decode(errors="replace").splitlines()[-3:]
+        return "\n  ".join([f"see {path}", *lines])
+
     def tidy(self) -> None:
         """Once the run is over, keep only what a person may want to read."""
         for name in ("frozen", "start", "shape", "jobs", "begun", "results", "verdicts", "turns"):

@@ -65,9 +65,9 @@ def submit(target: Target, order: Order, sources: Sources) -> Submitted:
         replay.begin(quiet=False)
         _reuse(replay)
         submission.save("", "start", replay.describe_start(owner) | {"files": _files(replay)})
-        handle = Handle(run.id, target.name, order.engine).write()
         control = Control(replay)
         is_over = not control.advance({})
+        handle = Handle(run.id, target.name, order.engine).write()
         run.detached = True
     if is_over:
         control.conclude()
