@@ -8,7 +8,7 @@ from shinobi.cli.records import print_table
 from shinobi.cli.upkeep import as_recorded, chosen_datasets, claimed
 from shinobi.exceptions import RerunError, unknown
 from shinobi.resources import format_size
-from shinobi.store.dataset import FOUND, Dataset
+from shinobi.store.dataset import FOUND, Dataset, recipe_of
 
 _START = "start"
 
@@ -24,7 +24,7 @@ def history(path: str) -> None:
     for key, version in dataset.versions().items():
         marks = {"on disk": key == dataset.head, "saved": key in dataset.snapshots.saved}
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(version.time))
-        recipe, size = version.recipe.rpartition("@")[0], format_size(version.size)
+        recipe, size = recipe_of(version.recipe), format_size(version.size)
         state, changed = ", ".join(filter(marks.get, marks)), ", ".join(dataset.columns(key)[1])
         rows.append((key[:8], version.step, recipe, when, size, state, changed))
     print_table(rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows])

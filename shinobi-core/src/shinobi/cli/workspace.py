@@ -10,6 +10,7 @@ from shinobi.rerun.holdings import Holdings, sweep_containers
 from shinobi.resources import format_size
 from shinobi.store import STORE, aside, durable
 from shinobi.store.claims import Claim, claims_in
+from shinobi.store.dataset import recipe_of
 
 
 def all_claims() -> list[Claim]:
@@ -59,9 +60,7 @@ def inspect() -> None:
         if why := dataset.state.get("damaged"):
             lines.append(f"  damaged: {why}")
         unfinished = [name for name, each in dataset.histories().items() if not each.finished]
-        lines += [
-            f"  changed by an unfinished run of {name.rpartition('@')[0]!r}" for name in unfinished
-        ]
+        lines += [f"  changed by an unfinished run of {recipe_of(name)!r}" for name in unfinished]
     for kind, text in ((aside.KEPT, "kept products"), (aside.FAILED, "products of failed steps")):
         lines += [f"{text}: {STORE}/{kind}/{name}" for name in durable.names_in(f"{STORE}/{kind}")]
     click.echo("\n".join(lines) or "Nothing is claimed, and no dataset has versions.")

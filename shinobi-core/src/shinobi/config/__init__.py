@@ -4,6 +4,11 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from shinobi.config.places import (
+    DEFAULT_CONFIG_FILE as DEFAULT_CONFIG_FILE,
+    ENV_PREFIX as ENV_PREFIX,
+    default_file as default_file,
+)
 from shinobi.config.sections import (
     BackendConfig as BackendConfig,
     CacheConfig as CacheConfig,
@@ -16,15 +21,6 @@ from shinobi.config.sections import (
     StateConfig as StateConfig,
     VenvConfig as VenvConfig,
 )
-
-DEFAULT_CONFIG_FILE = Path("~/.shinobi/config.yml")
-ENV_PREFIX = "SHINOBI_"
-
-
-def default_file() -> Path | None:
-    """The user's config file, if there is one."""
-    path = os.path.expanduser(DEFAULT_CONFIG_FILE)
-    return Path(path) if os.path.lexists(path) else None
 
 
 def load_settings(config_file: str | Path | None = None, **overrides: Any) -> Settings:

@@ -16,7 +16,7 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from shinobi.config import ENV_PREFIX, default_file
+from shinobi.config.places import ENV_PREFIX, default_file
 from shinobi.config.sections import Settings, plugin_sections
 from shinobi.declaration import explain
 from shinobi.exceptions import ConfigLoadError, unknown

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from shinobi.clusters import Links
-from shinobi.engine.pipeline import missing_inputs
+from shinobi.engine.checks import missing_inputs
 from shinobi.plan import Group, Mode, Node, Plan, State, Task
 from shinobi.store.records import without_indexes
 

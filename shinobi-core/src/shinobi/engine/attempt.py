@@ -3,6 +3,8 @@
 import re
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +13,7 @@ from shinobi.backends import Exit
 from shinobi.backends.capture import Capture
 from shinobi.backends.pairing import Decoder
 from shinobi.engine.run import Call
-from shinobi.exceptions import ShinobiError
+from shinobi.exceptions import ShinobiError, StepError, Terminated
 from shinobi.plan import Task
 from shinobi.rerun.transaction import Transaction
 from shinobi.results import StepResult
@@ -135,7 +137,23 @@ class Attempt:
         result.failure_report = self._with_details(report)
         return result
 
-    def explained(self, error: ShinobiError) -> ShinobiError:
+    @contextmanager
+    def reporting_errors(self) -> Iterator[None]:
+        """End with any error, and give it the details of a step's failure."""
+        try:
+            yield
+        except (KeyboardInterrupt, Terminated):
+            self.end("interrupted")
+            raise
+        except Exception as error:
+            self.end("failed", str(error).partition("\n")[0] or type(error).__name__)
+            if isinstance(error, ShinobiError):
+                raise self._explained(error) from error.__cause__
+            if self.task.group is None:
+                raise
+            raise self._explained(StepError(f"{type(error).__name__}: {error}")) from error
+
+    def _explained(self, error: ShinobiError) -> ShinobiError:
         """`error`, as the whole report of this step's failure."""
         return type(error)(self._with_details(f"{self.headline()}: {error}"))
 

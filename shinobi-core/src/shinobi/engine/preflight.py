@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
+from shinobi.engine.checks import describe_missing, missing_inputs
 from shinobi.engine.jobs import identify, tool_of
-from shinobi.engine.pipeline import describe_missing, missing_inputs
 from shinobi.engine.run import Call
 from shinobi.exceptions import ParameterError, ShinobiError, in_step
 from shinobi.plan import Plan, Task

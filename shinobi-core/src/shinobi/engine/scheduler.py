@@ -10,8 +10,8 @@ from itertools import chain
 from typing import NamedTuple
 
 from shinobi.backends.waiting import Steps, finish
+from shinobi.engine.checks import missing_inputs
 from shinobi.engine.jobs import cluster_of
-from shinobi.engine.pipeline import missing_inputs
 from shinobi.engine.progress import Outcome, Progress
 from shinobi.engine.run import Call
 from shinobi.plan import Group, Node, Plan, Task

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from shinobi.exceptions import DatasetLifecycleUnavailableError, RerunError
 from shinobi.plan import Task
 from shinobi.store import eviction
-from shinobi.store.dataset import EDITED, FOUND, Dataset, History, Version
+from shinobi.store.dataset import EDITED, FOUND, Dataset, History, Version, recipe_of
 from shinobi.store.fingerprints import Tree, digest, size_of
 from shinobi.store.journal import Record, StoreError
 
@@ -104,7 +104,7 @@ class Chain:
     def _begin_on_others_work(self) -> None:
         dataset = self.dataset
         for recipe, history in dataset.histories().items():
-            name, _, workspace = recipe.rpartition("@")
+            name, _, workspace = recipe.partition("@")
             if history.tip == dataset.head != history.base and not history.finished:
                 where = os.path.normpath(os.path.join(os.path.dirname(dataset.path), workspace))
                 problem = f"an unfinished run of {name!r} in {where} has changed {dataset.shown}"
@@ -135,7 +135,7 @@ class Chain:
         if history.finished and not self._session.rewinds:
             return self._say_as_it_is()
         other = (dataset.version(dataset.head) or Version("", "", 0, 0, {})).recipe
-        by = "outside shinobi" if is_edit else f"by the recipe {other.rpartition('@')[0]!r}"
+        by = "outside shinobi" if is_edit else f"by the recipe {recipe_of(other)!r}"
         self.obstacle = f"{dataset.shown} changed {by} since this recipe last changed it"
         self.spoilt = is_edit or not history.finished
         self.cursor, self._start = history.base, None
@@ -168,7 +168,7 @@ class Chain:
                 and history.base == version
                 and history.edits == state["edits"]
             ):
-                return recipe.rpartition("@")[0]
+                return recipe_of(recipe)
         return None
 
     def skip_to(self, version: str, step: str, *, created: bool) -> None:
@@ -193,7 +193,7 @@ class Chain:
             is_new = row.step == FOUND and self._session.holdings.news[dataset.path]
             return f"{dataset.shown} {'is a new dataset' if is_new else 'changed outside shinobi'}"
         if row and row.recipe not in ("", self.recipe):
-            return f"the recipe {row.recipe.rpartition('@')[0]!r} changed {dataset.shown}"
+            return f"the recipe {recipe_of(row.recipe)!r} changed {dataset.shown}"
         return f"an earlier step changes {dataset.shown}"
 
     def check(self) -> None:

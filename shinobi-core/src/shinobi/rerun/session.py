@@ -165,7 +165,7 @@ class Session:
         from shinobi.store.ledger import Ledger
 
         sections = Ledger(f"{directory_of(path)}/ledger", writable=False).sections
-        ours = any(recipe.rpartition("@")[0] == self.target for recipe in sections["histories"])
+        ours = any(recipe.startswith(f"{self.target}@") for recipe in sections["histories"])
         return ours or bool(sections["state"].get("intent"))
 
     @cached_property

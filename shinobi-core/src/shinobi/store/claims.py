@@ -107,10 +107,6 @@ class Claims:
         """Whether this host sees the claim that the run's first process has made there."""
         return os.path.exists(_file(directory, self._blank.run))
 
-    def holds_any(self) -> bool:
-        """Whether waiting for another run could deadlock."""
-        return any(self.held.values())
-
     def take(self, wanted: Wanted) -> Rival | None:
         """Add all of `wanted`, or else none and say who is in the way."""
         before = dict(self.held)

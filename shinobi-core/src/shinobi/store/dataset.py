@@ -57,6 +57,11 @@ class History(NamedTuple):
     broken: bool = False
 
 
+def recipe_of(history: str) -> str:
+    """A history is called RECIPE@WORKSPACE, with the workspace as seen from the dataset."""
+    return history.partition("@")[0]
+
+
 def directory_of(path: str) -> str:
     """Where all that belongs to the dataset at `path` is kept."""
     parent, name = os.path.split(path)
