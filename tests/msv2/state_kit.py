@@ -45,7 +45,9 @@ def simulated(name="obs.ms", **shape):
 
 def unpacked(name):
     with tarfile.open(SAMPLES / f"{name}.tar.xz") as archive:
-        archive.extractall(filter="data")
+        # Debian 12's Python has no filters.
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall()
 
 
 def sample(maker):

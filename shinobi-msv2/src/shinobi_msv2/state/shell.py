@@ -186,6 +186,13 @@ def pack(shell: Path, archive: Path) -> None:
 def unpack(archive: Path, shell: Path) -> None:
     """As new files of ours."""
     shell.mkdir()
+    # By hand, since tarfile has no filters in Debian 12's Python.
     with tarfile.open(archive, "r:gz") as tar:
-        fresh: Any = {"mode": None, "mtime": None}
-        tar.extractall(shell, filter=lambda *each: tarfile.data_filter(*each).replace(**fresh))
+        for member in tar:
+            name = Path(member.name)
+            if name.is_absolute() or ".." in name.parts or member.issym() or member.isdev():
+                raise StateError("corrupt", f"{archive} holds {member.name}, which no table does")
+            (shell / (name if member.isdir() else name.parent)).mkdir(parents=True, exist_ok=True)
+            if source := tar.extractfile(member):
+                with open(shell / name, "xb") as file:
+                    shutil.copyfileobj(source, file)
