@@ -355,6 +355,23 @@ def test_a_kill_during_an_overwrite_is_undone_by_the_next_command(ninja):
     assert bytes_of("obs.ms") == before
 
 
+class Made(BaseModel):
+    out: MSv2
+
+
+@pystep(dataset_accesses=[access("create", "out", reservation="splits")])
+def split(ms: MSv2) -> Made:
+    return Made(out=make_ms("splits/new.ms"))
+
+
+def test_a_kill_leaves_no_new_table_in_a_reservation(ninja):
+    os.mkdir("splits")
+    make_ms("splits/old.ms")
+    kill("split", f"{WATCH}.check")
+    ninja("workspace", "reconcile")
+    assert [name for name in os.listdir("splits") if name[0] != "."] == ["old.ms"]
+
+
 def test_a_run_with_no_strict_dataset_loads_nothing_of_this(ninja):
     ninja.recipe("t = changes('true')")
     command = [

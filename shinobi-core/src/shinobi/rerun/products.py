@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from shinobi.plan import Task
-from shinobi.plan.access import contains, holds_table, is_table
+from shinobi.plan.access import contains, is_table
 from shinobi.rerun.footprint import Footprint, canonical
 from shinobi.rerun.guards import Guards, kept_notice
 from shinobi.rerun.manifest import hash_of
@@ -52,7 +52,7 @@ class Products:
         #: What stays in the tool's way, as it was before.
         self._left_there: dict[str, Tree] = {}
         #: What each of its reservations held.
-        self._reserved: dict[str, set[str]] = {}
+        self._reserved: dict[str, list[str]] = {}
         self._guards = Guards(session, observer)
         self._given = session.given
         self._began = 0
@@ -110,11 +110,11 @@ class Products:
                 in_the_way.append(path)
         for access in self._task.accesses if self._task.traits.enforcer else ():
             if access.orders_only and access.writes() and not access.certain:
-                self._reserved[access.path] = set(durable.names_in(access.path))
+                self._reserved[access.path] = list(durable.names_in(access.path))
                 self._new += [] if os.path.lexists(access.path) else [access.path]
         in_the_way += [path for path, kind in recorded.items() if kind == SEEN]
         self._guards.copy(path for path in dict.fromkeys(in_the_way) if path not in movable)
-        if self._new or movable:
+        if self._new or movable or self._reserved:
             self.set_aside(movable)
 
     def _may_move(self, path: str) -> bool:
@@ -142,7 +142,8 @@ class Products:
                     self._as_left[path] = tree
                 moved[path] = aside.place_for(path, run.workspace, aside.KEPT, run.id)
         record = {"type": "products", "step": self._task.name, "new": self._new, "moved": moved}
-        run.record(record, durable=bool(moved))
+        reserved = {"reserved": self._reserved} if self._reserved else {}
+        run.record(record | reserved, durable=bool(moved))
         for path, place in moved.items():
             aside.move(path, place)
             self._moved[path] = place
@@ -230,9 +231,7 @@ class Products:
         run = self._session.run
         neighbours = self._neighbours_matches()
         partial = [p for p in self._matches() if p not in self._left_there and p not in neighbours]
-        for place, before in self._reserved.items():
-            added = set(durable.names_in(place)) - before
-            partial += filter(holds_table, (f"{place}/{name}" for name in sorted(added)))
+        partial += aside.tables_added(self._reserved)
         new = [p for p in dict.fromkeys([*self._new, *partial]) if p not in self._moved]
         new = (
             [p for p in new if not (os.path.isdir(p) and self._is_shared(p))] if self._began else []

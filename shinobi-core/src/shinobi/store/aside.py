@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from shinobi.lifecycle import lifecycle_of
+from shinobi.plan.access import holds_table
 from shinobi.store import STORE, durable
 from shinobi.store.journal import Record, line_of, records_in
 from shinobi.store.runs import file_name, journal_paths
@@ -66,6 +67,16 @@ def prune(place: str) -> None:
             os.rmdir(place)
 
 
+def tables_added(reserved: Mapping[str, Iterable[str]]) -> list[str]:
+    """`reserved` has the names that each of some directories held when a step began."""
+    return [
+        f"{place}/{name}"
+        for place, before in reserved.items()
+        for name in sorted(set(durable.names_in(place)).difference(before))
+        if holds_table(f"{place}/{name}")
+    ]
+
+
 def undo(
     new: Iterable[str], moved: Mapping[str, str], workspace: str, run: str, kind: str = FAILED
 ) -> list[str]:
@@ -105,7 +116,8 @@ def _undo_journal(journal: str, workspace: str, run: str) -> list[str]:
             places = [
                 place
                 for record in reversed(records)
-                for place in undo(record["new"], record["moved"], workspace, run + "-killed", KEPT)
+                for new in [record["new"] + tables_added(record.get("reserved", {}))]
+                for place in undo(new, record["moved"], workspace, run + "-killed", KEPT)
             ]
             file.write(b"\n" + line_of({"type": "step-end", "step": step, "status": "killed"}))
             file.flush()
