@@ -212,3 +212,14 @@ def test_a_derived_read_is_an_input(sandbox):
         assert cab(prefix="a", cache=True, sandbox=sandbox).stdout == word
     with pytest.raises(ValueError, match="unknown input 'prefix'"):
         sh("true", {"name": "str"}, derived_reads={"model": read})
+
+
+@pytest.mark.parametrize("ending", ["true", "false"])
+def test_files_too_large_to_copy_are_not_lost_to_a_glob(ending, monkeypatch):
+    monkeypatch.setattr("shinobi.rerun.guards.SMALL_TOTAL", 0)
+    for name in ("a.fits", "b.fits"):
+        Path(name).write_text("mine")
+    sh(f"echo new > a.fits; {ending}", harvest=["*.fits"])()
+    kept = [path.read_text() for path in Path(".shinobi/kept").rglob("*.fits")]
+    expected = {"true": ("new\n", ["mine"]), "false": ("mine", [])}[ending]
+    assert (Path("a.fits").read_text(), kept, Path("b.fits").read_text()) == (*expected, "mine")

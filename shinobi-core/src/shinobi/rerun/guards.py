@@ -34,9 +34,9 @@ class Guards:
         self._run, self._observer = session.run, observer
         self._copies: dict[str, _Copy] = {}
 
-    def copy(self, paths: Iterable[str]) -> None:
-        """Before the step starts."""
-        total = 0
+    def copy(self, paths: Iterable[str]) -> list[str]:
+        """Before the step starts. Returns the rest of those that no step could make again."""
+        total, exposed = 0, []
         for path in filter(os.path.exists, paths):
             was_made, is_directory = self._observer.was_made(path), os.path.isdir(path)
             if os.path.islink(path) or not (was_made if is_directory else os.path.isfile(path)):
@@ -49,6 +49,9 @@ class Guards:
                 before = scan(path, settle=True)
                 (shutil.copytree if is_directory else shutil.copy2)(path, place)
                 self._copies[path] = _Copy(place, before, is_as_left)
+            elif not was_made:
+                exposed.append(path)
+        return exposed
 
     def commit(self) -> None:
         """Keep only those of files that weren't ours, and that the step has written over."""

@@ -113,7 +113,11 @@ class Products:
                 self._reserved[access.path] = list(durable.names_in(access.path))
                 self._new += [] if os.path.lexists(access.path) else [access.path]
         in_the_way += [path for path, kind in recorded.items() if kind == SEEN]
-        self._guards.copy(path for path in dict.fromkeys(in_the_way) if path not in movable)
+        exposed = self._guards.copy(p for p in dict.fromkeys(in_the_way) if p not in movable)
+        # Too much to copy. Whatever the step doesn't replace is put back.
+        for path in exposed if self._session.run.settings.execution.clear_stale_outputs else ():
+            self._left_there.pop(path, None)
+            movable.append(path)
         if self._new or movable or self._reserved:
             self.set_aside(movable)
 

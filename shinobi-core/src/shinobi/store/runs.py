@@ -66,16 +66,16 @@ class RunRecord(NamedTuple):
     seconds: float | None
 
     @classmethod
-    def read(cls, run: str) -> "RunRecord":
-        """From the two ends of its journal."""
+    def read(cls, run: str, *, asks: bool = True) -> "RunRecord":
+        """From the two ends of its journal. Unless it `asks`, jobs elsewhere count as running."""
         first, last, started = _ends(run)
         status = "killed"
         if first and not last:
-            if (owner := Owner(*first["owner"])).address:
+            if (owner := Owner(*first["owner"])).address and asks:
                 with suppress(BackendError):
                     site_at(owner.address).fetch()
                 last = _ends(run)[1]
-            if not last and not owner.is_dead():
+            if not last and ((owner.address and not asks) or not owner.is_dead()):
                 status = "running"
             # It may have ended just now.
             last = _ends(run)[1]
@@ -122,7 +122,9 @@ def run_ids() -> list[str]:
 
 def earlier_runs(run: RunRecord, limit: int | None = None) -> Iterator[RunRecord]:
     """Those of the same target, newest first, among the `limit` runs before it."""
-    others = map(RunRecord.read, [each for each in run_ids() if each < run.id][:limit])
+    others = (
+        RunRecord.read(each, asks=False) for each in [e for e in run_ids() if e < run.id][:limit]
+    )
     return (other for other in others if other.target == run.target)
 
 
