@@ -11,11 +11,10 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
-from shinobi.builtin.display import words
-from shinobi.cli.errors import continuation
 from shinobi.config import Settings
 from shinobi.resources import format_size
-from shinobi.store.history import TROUBLE, History
+from shinobi.store import words
+from shinobi.store.history import TROUBLE, History, continuation
 from shinobi_report.datasets import dataset_histories
 from shinobi_report.folding import fold
 from shinobi_report.hiding import Hider

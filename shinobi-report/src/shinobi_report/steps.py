@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from shinobi.builtin.display import words
 from shinobi.resources import format_size
+from shinobi.store import words
 from shinobi.store.history import History, Step, origin_of
 from shinobi_report.hiding import HIDDEN, is_secret
 from shinobi_report.previews import Previews

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import click
 
-from shinobi.builtin.display import words
 from shinobi.builtin.display.screen import Line, Screen
 from shinobi.cli.records import json_option, print_json, table
 from shinobi.exceptions import shortlist
+from shinobi.store import words
 from shinobi.store.history import History, Step, read_run
 from shinobi.store.journal import StoreError
 from shinobi.store.runs import RunRecord, earlier_runs, find_run

@@ -82,7 +82,7 @@ def _remarks(task: Task, forecast: Forecast | None) -> str:
 
 def _diagram(plan: Plan) -> list[str]:
     """Steps that wait for the same steps share a row. An arrow means "after the row above"."""
-    before = _without_shortcuts(plan.tasks(), _predecessors(plan))
+    before = without_shortcuts(plan.tasks(), predecessors(plan))
     lines: list[str] = []
     above: _Tasks = frozenset()
     for needed, row in groupby(plan.tasks(), key=before.__getitem__):
@@ -100,7 +100,7 @@ def _diagram(plan: Plan) -> list[str]:
     return lines
 
 
-def _predecessors(plan: Plan) -> dict[Node, _Tasks]:
+def predecessors(plan: Plan) -> dict[Node, _Tasks]:
     """The tasks that each node directly waits for, by wiring or for a path."""
     before: dict[Node, _Tasks] = {}
     for node in plan.nodes():
@@ -117,7 +117,7 @@ def _predecessors(plan: Plan) -> dict[Node, _Tasks]:
     return before
 
 
-def _without_shortcuts(tasks: list[Task], before: dict[Node, _Tasks]) -> dict[Node, _Tasks]:
+def without_shortcuts(tasks: list[Task], before: dict[Node, _Tasks]) -> dict[Node, _Tasks]:
     """Leave out each predecessor that another already waits for."""
     place = {task: index for index, task in enumerate(tasks)}
     # Bit n of a task's number says that it waits for the task n places before it.

@@ -10,10 +10,10 @@ from typing import Any
 
 import click
 
-from shinobi.builtin.display import words
 from shinobi.builtin.display.screen import Line, Screen
 from shinobi.echo import echo, end_line, say, without_escapes
 from shinobi.exceptions import unknown
+from shinobi.store import words
 from shinobi.store.history import History, Step, following, origin_of, read_run
 from shinobi.store.journal import StoreError
 from shinobi.store.runs import RunRecord, find_run, run_ids

@@ -9,13 +9,12 @@ from itertools import groupby
 
 import click
 
-from shinobi.builtin.display import words
-from shinobi.builtin.display.screen import Line, Screen, Span
-from shinobi.builtin.display.words import format_duration, format_value
-from shinobi.cli.errors import continuation
+from shinobi.builtin.display.screen import Line, Screen
 from shinobi.cli.records import chosen, json_option, print_json, table
 from shinobi.exceptions import shortlist
-from shinobi.store.history import TROUBLE, History, Step, following, origin_of
+from shinobi.store import words
+from shinobi.store.history import TROUBLE, History, Step, continuation, following, origin_of
+from shinobi.store.words import Span, format_duration, format_value
 
 # With more rows than this, only the slowest steps and those that need attention are listed.
 _MOST_ROWS, _SLOWEST = 50, 15

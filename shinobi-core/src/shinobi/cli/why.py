@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import click
 
-from shinobi.builtin.display import words
 from shinobi.builtin.display.screen import Line, Screen
 from shinobi.cli.records import json_option, print_json
 from shinobi.cli.show import assignments, labelled
+from shinobi.store import words
 from shinobi.store.history import History, Step, read_run
 from shinobi.store.journal import StoreError
 from shinobi.store.runs import RunRecord, find_run, journal_paths, run_ids

@@ -1,6 +1,8 @@
 """All that is known of one run, finished or not: `read_run(find_run(None))`."""
 
 import os
+import shlex
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -250,6 +252,23 @@ def origin_of(history: History, cached: Step) -> History | None:
         if step and step.status == "ok" and all(vars(step)[n] == vars(cached)[n] for n in _WORK):
             return other
     return None
+
+
+def continuation(history: History) -> str | None:
+    """The command that goes on with a run that the command began, and that stopped part-way."""
+    words = history.argv or []
+    # Each of the options before the subcommand has a value.
+    at = 0
+    while at < len(words) and words[at].startswith("-"):
+        at += 1 if "=" in words[at] else 2
+    if history.run.status in ("ok", "running") or words[at : at + 1] not in (["run"], ["compile"]):
+        return None
+    target = words.index(history.origin or "", at + 1)
+    ours = [f"--{name}" for name in ("restart", "resume")]
+    before = [word for word in words[at + 1 : target] if word not in ours]
+    after = [word for word in words[target:] if word not in ours or word[2:] in history.inputs]
+    program = "shinobi" if os.path.basename(sys.argv[0]) == "shinobi" else "ninja"
+    return shlex.join([program, *words[: at + 1], "--resume", *before, *after])
 
 
 def _first_line(path: str) -> str | None:

@@ -4,11 +4,11 @@ import sys
 from collections import Counter
 
 from shinobi import events
-from shinobi.builtin.display import words
 from shinobi.builtin.display.screen import Line, Screen, is_terminal
-from shinobi.builtin.display.words import format_duration
 from shinobi.echo import echo, end_line, say, say_as_is, visible
 from shinobi.exceptions import shortlist
+from shinobi.store import words
+from shinobi.store.words import format_duration
 
 
 def narrator_for(start: events.RunStarted) -> "Narrator":

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable
 
-from shinobi.builtin.display import words
 from shinobi.builtin.display.forecast import Forecast
-from shinobi.builtin.display.screen import Line, Screen, Span
+from shinobi.builtin.display.screen import Line, Screen
 from shinobi.echo import visible
+from shinobi.store import words
 from shinobi.store.history import TROUBLE, History, Step
+from shinobi.store.words import Span
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧"
 _DOT: Span = (" · ", "dim")

@@ -5,9 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TextIO
 
 from shinobi.echo import visible
+from shinobi.store.words import Span
 
-#: Text, and its style as rich spells it.
-Span = tuple[str, str]
 Line = Sequence[Span]
 _ASCII = str.maketrans("✓✗↺○●·━─│…⠋⠙⠹⠸⠼⠴⠦⠧", "+x=.*-#-|~|/-\\|/-\\")
 

@@ -1,4 +1,4 @@
-"""How times, sizes, values and states are put."""
+"""How the times, sizes, values and states of a run are put."""
 
 import json
 import time
@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from shinobi.builtin.display.screen import Span
 from shinobi.echo import without_escapes
 from shinobi.events import Usage
 from shinobi.store.runs import RunRecord
@@ -14,6 +13,8 @@ from shinobi.store.runs import RunRecord
 if TYPE_CHECKING:
     from shinobi.store.history import Tool
 
+#: Text, and its style as rich spells it.
+Span = tuple[str, str]
 #: The mark and the style of each state.
 LOOKS = {
     "ok": ("✓", "green"),
