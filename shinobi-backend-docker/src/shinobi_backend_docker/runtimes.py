@@ -5,7 +5,7 @@ import os
 from functools import cached_property
 from typing import Any
 
-from shinobi.backends import Job
+from shinobi.backends import Exit, Job
 from shinobi.containers import (
     ContainerRuntime,
     Image,
@@ -15,7 +15,9 @@ from shinobi.containers import (
     registry_digest,
 )
 from shinobi.containers.references import is_file_image
+from shinobi.events import Usage
 from shinobi.exceptions import BackendError
+from shinobi_backend_docker.meter import Meter
 
 # They choose the engine, so a later command needs them to find a container again.
 _SELECTORS = (
@@ -25,12 +27,17 @@ _SELECTORS = (
     "CONTAINERS_CONF",
     "CONTAINERS_STORAGE_CONF",
 )
+_ID_FILE = "id"
 
 
 class DockerRuntime(ContainerRuntime):
     """An image is run by its id, so that it can't change during a run."""
 
     name = "docker"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._meters: dict[str, Meter] = {}
 
     @property
     def dataset_namespace(self) -> str:
@@ -105,6 +112,7 @@ class DockerRuntime(ContainerRuntime):
         # With --init, a signal reaches the tool. Its log is ours to keep, not the engine's.
         argv = [self.name, "run", "--rm", "--init", "--pull=never", "--log-driver=none"]
         argv += ["--name", job.name, "--entrypoint=", "--workdir", job.cwd or "/"]
+        argv += [f"--cidfile={launch.scratch}/{_ID_FILE}"]
         if job.interactive:
             argv += ["--interactive", *["--tty"] * os.isatty(0)]
         env = launch.env
@@ -123,6 +131,20 @@ class DockerRuntime(ContainerRuntime):
 
     def _own_options(self) -> list[str]:
         return []
+
+    def wrap(self, job: Job) -> Job:
+        wrapped = super().wrap(job)
+        self._meters[job.name] = Meter(job.name, f"{wrapped.cwd}/{_ID_FILE}", self.ask)
+        return wrapped
+
+    def cleanup(self, job: Job, ended: Exit | None) -> None:
+        # After a job that was seen to end, `usage` is asked.
+        if ended is None:
+            self.usage(job, None)
+        super().cleanup(job, ended)
+
+    def usage(self, job: Job, measured: Usage | None) -> Usage | None:
+        return meter.stop() if (meter := self._meters.pop(job.name, None)) else None
 
     def stop_command(self, job: Job) -> list[str]:
         selectors = [f"{name}={os.environ[name]}" for name in _SELECTORS if name in os.environ]

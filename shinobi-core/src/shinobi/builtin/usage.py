@@ -34,6 +34,12 @@ def _family(pid: int) -> list[int]:
     return family
 
 
+def cpu_seconds(pid: int) -> float:
+    """So far, of a process and its descendants, with those that they have waited for."""
+    states = (_read(f"/proc/{each}/stat").rpartition(b")")[2].split() for each in _family(pid))
+    return sum(int(ticks) for state in states for ticks in state[11:15]) / os.sysconf("SC_CLK_TCK")
+
+
 class Gauge:
     """Follows one job. The kernel keeps only the peak of its largest process, not of their sum."""
 
