@@ -128,7 +128,22 @@ def test_diff(ninja):
     assert "apart" not in shown
     newest, other, *_ = (run["id"] for run in as_json(ninja, "runs"))
     change = {"step": "tool", "kind": "status", "name": "", "first": "ok", "second": None}
-    assert change in as_json(ninja, "diff", other, newest)["changes"]
+    assert change | {"is_certain": True} in as_json(ninja, "diff", other, newest)["changes"]
+
+
+def test_diff_sees_through_sandboxes(ninja):
+    for options in ({"sandbox": True, "cache": True}, {"sandbox": True}, {"cache": True}):
+        pipeline(**options)
+    newest, middle, oldest = (run["id"] for run in as_json(ninja, "runs"))
+    for pair in ((oldest, middle), (middle, newest)):
+        assert "command" not in {c["kind"] for c in as_json(ninja, "diff", *pair)["changes"]}
+
+
+def test_diff_does_not_guess_at_a_large_file(ninja):
+    large = sh('truncate -s 65M "$1"', {"out": "File"}, {"out": "File"}, meta=WRITE)
+    for _ in range(2):
+        large(out="cube.fits")
+    assert "cube.fits (rewritten; too large to compare)" in ninja("diff")
 
 
 def test_diff_shows_another_tool_and_its_time(ninja):

@@ -1,7 +1,10 @@
 """`ninja diff`."""
 
+import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 import click
@@ -10,9 +13,10 @@ from shinobi.builtin.display.screen import Line, Screen
 from shinobi.cli.records import json_option, print_json, table
 from shinobi.exceptions import shortlist
 from shinobi.store import words
+from shinobi.store.fingerprints import SMALL_FILE, SMALL_TOTAL, listing
 from shinobi.store.history import History, Step, read_run
 from shinobi.store.journal import StoreError
-from shinobi.store.runs import RunRecord, earlier_runs, find_run
+from shinobi.store.runs import RUN_ID, RunRecord, earlier_runs, find_run
 
 _DONE = ("ok", "cached")
 # A time is worth showing if it moved by this many seconds, and by this share.
@@ -27,6 +31,7 @@ class Change(NamedTuple):
     name: str
     first: Any
     second: Any
+    is_certain: bool = True
 
 
 @click.command()
@@ -44,7 +49,7 @@ def diff(first: str | None, second: str | None, as_json: bool) -> None:
         raise StoreError(f"{new.target} has run only once here; name two runs, from ninja runs")
     if old.id == new.id:
         raise StoreError(f"both are run {new.id}; name another, from ninja runs")
-    changes = list(_compare(read_run(old), read_run(new)))
+    changes = list(_without_guesses(_compare(read_run(old), read_run(new))))
     if as_json:
         print_json({"first": old, "second": new, "changes": changes})
         return
@@ -67,8 +72,8 @@ def _compare(old: History, new: History) -> Iterator[Change]:
         if name in before and name in after:
             yield from _of_step(before[name], after[name], is_full)
         else:
-            statuses = (steps[name].status if name in steps else None for steps in (before, after))
-            yield Change(name, "status", "", *statuses)
+            first, second = (run[name].status if name in run else None for run in (before, after))
+            yield Change(name, "status", "", first, second)
 
 
 def _of_step(old: Step, new: Step, is_full: bool) -> Iterator[Change]:
@@ -79,11 +84,10 @@ def _of_step(old: Step, new: Step, is_full: bool) -> Iterator[Change]:
         return
     parameters = list(_between(name, "parameter", old.parameters, new.parameters)) * is_full
     yield from parameters
-    if not parameters and old.command and new.command and old.command != new.command:
+    if not parameters and _is_another_command(old.command, new.command):
         yield Change(name, "command", "", old.command, new.command)
     if is_full:
-        tools = ({**(s.tool._asdict() if s.tool else {}), "code": s.code} for s in (old, new))
-        yield from _between(name, "tool", *tools)
+        yield from _between(name, "tool", _tool(old), _tool(new))
     if is_full and are_done:
         yield from _between(name, "read", old.read, new.read)
         yield from _between(name, "output", old.outputs, new.outputs)
@@ -91,6 +95,35 @@ def _of_step(old: Step, new: Step, is_full: bool) -> Iterator[Change]:
     if old.status == new.status == "ok":
         used = ({"seconds": s.seconds, **(s.used._asdict() if s.used else {})} for s in (old, new))
         yield from _between(name, "used", *used)
+
+
+def _is_another_command(old: str | None, new: str | None) -> bool:
+    """A sandbox is named for its run, and the paths of a command that runs in one are absolute."""
+    if not (old and new) or old.startswith("cd ") != new.startswith("cd "):
+        return False
+    return RUN_ID.sub("", old) != RUN_ID.sub("", new) if old.startswith("cd ") else old != new
+
+
+def _tool(step: Step) -> dict[str, Any]:
+    fields = step.tool._asdict() if step.tool else {}
+    # Of one image's id, docker gives the kind and podman doesn't.
+    identity = (fields.get("identity") or "").removeprefix("sha256:")
+    return fields | {"identity": identity or None, "code": step.code}
+
+
+def _without_guesses(changes: Iterable[Change]) -> Iterator[Change]:
+    """Large files are known by their times, so another version may have the same content."""
+
+    @cache
+    def is_large(path: str) -> bool:
+        sizes = [0]
+        with suppress(OSError):
+            sizes += [entry.size for entry in listing(os.path.abspath(path)).values()]
+        return max(sizes) > SMALL_FILE or sum(sizes) > SMALL_TOTAL
+
+    for change in changes:
+        is_path = change.kind in ("read", "wrote") and change.first and change.second
+        yield change._replace(is_certain=False) if is_path and is_large(change.name) else change
 
 
 def _between(
@@ -141,7 +174,7 @@ def _put(change: Change) -> tuple[str, str, str]:
     """A label, and the two values."""
     if change.kind != "used":
         nothing = "absent" if change.kind == "status" else "unset"
-        first, second = (nothing if v is None else words.format_value(v) for v in change[3:])
+        first, second = (nothing if v is None else words.format_value(v) for v in change[3:5])
         return change.kind, first, second
     if change.name == "seconds":
         return "took", words.format_duration(change.first), words.format_duration(change.second)
@@ -152,4 +185,4 @@ def _put(change: Change) -> tuple[str, str, str]:
 
 def _path(change: Change) -> str:
     how = "differs" if change.first and change.second else "new" if change.second else "no more"
-    return f"{change.name} ({how})"
+    return f"{change.name} ({how if change.is_certain else 'rewritten; too large to compare'})"
