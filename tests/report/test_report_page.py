@@ -189,6 +189,20 @@ def test_secrets_that_a_tool_prints_are_hidden(ninja, monkeypatch):
     assert "hunter" not in all_text()
 
 
+def test_a_secret_that_was_typed_as_an_option_is_hidden(ninja):
+    ninja.recipe("""
+        from pydantic import SecretStr
+
+        @pystep()
+        def fetch(login: SecretStr, password: SecretStr) -> None:
+            print(login.get_secret_value())
+    """)
+    ninja("run", "r.py:fetch", "--login", "hunter=1", "--password=hunter2")
+    ninja("report", "-o", "report.html")
+    assert "--login [hidden] --password=[hidden]" in all_text()
+    assert "hunter" not in all_text()
+
+
 def test_long_logs_lose_their_middles_to_keep_to_the_size(ninja, report):
     Path("noise").write_text("\n".join(os.urandom(40).hex() for _ in range(20_000)))
     ninja.recipe("""

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from shinobi.config import Settings, load_settings
 from shinobi.exceptions import ShinobiError
@@ -14,6 +14,7 @@ from shinobi.store.history import History
 HIDDEN = "[hidden]"
 # A shorter value, such as the 1 of OMP_NUM_THREADS, would be found everywhere.
 _SHORTEST = 6
+_MASK = "*" * 10
 _WORDS = r"(?:token|secret|password|passwd|passphrase|credentials?|(?:api|access|private)[-_]?key)"
 _NAME = re.compile(rf"{_WORDS}(?![a-z])", re.IGNORECASE)
 _VARIABLE = re.compile(rf"{_NAME.pattern}|_(key|pass|pwd|auth)$", re.IGNORECASE)
@@ -61,14 +62,24 @@ def _secrets(history: History, settings: Settings) -> Iterator[str]:
         containers = each.backend.containers
         yield from containers.env.values()
         yield from (os.environ.get(name, "") for name in containers.pass_env)
+    for option, value in _options(history):
+        # A SecretStr is masked among the inputs, but not where it was typed.
+        shown = history.inputs.get(option.removeprefix("--").replace("-", "_"))
+        if option.startswith("--") and (is_secret(option, value) or _MASK in str(shown)):
+            yield value
     for values in (history.inputs, *(step.parameters for step in history.steps())):
         yield from (value for name, value in values.items() if is_secret(name, value))
 
 
+def _options(history: History) -> Iterator[tuple[str, str]]:
+    """Each of the command's words with the next, which is its value if the first is an option."""
+    words = (word.split("=", word.startswith("--")) for word in history.argv or ())
+    return (pair for pair in pairwise(chain(*words)) if not pair[1].startswith("--"))
+
+
 def _settings_of(history: History) -> Iterator[Settings]:
     """Those of the file that the run was given, if it is still there."""
-    words = [part for word in history.argv or () for part in word.split("=", 1)]
-    for option, path in pairwise(words):
+    for option, path in _options(history):
         if option == "--config":
             with suppress(ShinobiError):
                 yield load_settings(path)
