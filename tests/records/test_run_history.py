@@ -151,13 +151,29 @@ def test_a_function_is_measured_only_if_it_runs_alone():
     assert [step.used for step in latest().steps()] == [None, None]
 
 
-def test_a_containers_figures_are_the_tools_or_none(engine):
+def test_a_containers_figures_are_the_tools(engine):
     tool = sh('python3 -c "$1"', {"code": "str"}, image=engine.python_image)
-    assert tool(code=f"{BURN}\n{HOG.format(0.5)}").success
+    assert tool(code=f"{BURN}\n{HOG.format(3)}").success
     step = latest().steps()[0]
     assert (step.tool.backend, step.tool.image) == (engine.name, engine.python_image)
-    if engine.name == "apptainer":
-        assert step.used.cpu_seconds >= 0.3
-        assert step.used.peak_memory > 150 * MIB
-    else:
-        assert step.used is None
+    assert step.used.cpu_seconds >= 0.29
+    assert step.used.peak_memory > 150 * MIB
+
+
+def test_an_image_that_was_not_used_is_not_recorded():
+    sh("true", image="unused:1")(backend="native")
+    assert latest().steps()[0].tool.image is None
+
+
+def test_a_job_is_queued_until_its_launcher_speaks():
+    run, seen = Run(load_settings()), []
+    (task,) = Plan(sh("true"), {}).tasks()
+    with run.recording("tool", narrate=False):
+        run.recorder.started(task, None, "true", None)
+        sink = run.recorder.queued(task, lambda _, data: seen.append(data))
+        (queued,) = latest().steps()
+        sink("stdout", b"")
+        (running,) = latest().steps()
+        sink("stdout", b"text")
+    assert (queued.status, running.status, running.starts) == ("queued", "running", 1)
+    assert (running.started > queued.started, seen) == (True, [b"text"])

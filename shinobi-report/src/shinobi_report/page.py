@@ -34,7 +34,7 @@ _PER_LOG = 40
 def render(history: History, settings: Settings, max_size: int) -> tuple[bytes, list[str]]:
     """The page, and remarks on what it lacks."""
     hide, steps = Hider(history, settings), history.steps()
-    previews, origins = Previews(max_size // 3), origins_of(history)
+    previews, origins = Previews(max_size // 3, history.remote), origins_of(history)
     model = _hidden(_model(history, settings, previews, origins), hide)
     assets = files("shinobi_report") / "assets"
     script = "\n".join((assets / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)

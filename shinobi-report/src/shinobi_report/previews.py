@@ -31,8 +31,8 @@ def has_preview(path: Any) -> bool:
 class Previews:
     """For each step and path in `found`, a `picture` with its `facts`, or the reason for none."""
 
-    def __init__(self, room: int) -> None:
-        self.room = room
+    def __init__(self, room: int, remote: str | None) -> None:
+        self.room, self._remote = room, remote
         self.found: dict[tuple[str, str], dict[str, Any]] = {}
         self.remarks: dict[str, None] = {}
         self._read = 0
@@ -61,6 +61,9 @@ class Previews:
     def _check(self, step: Step, path: str) -> None:
         if self.room <= 0 or self._read >= _MOST:
             raise _NoPreviewError(self._no_room())
+        if self._remote and not os.path.isfile(path):
+            self.remarks[f"for previews, run ninja report on {self._remote}"] = None
+            raise _NoPreviewError(f"it is on {self._remote}")
         if not os.path.isfile(path):
             raise _NoPreviewError("it is no longer there")
         if not (version := step.changed.get(path) or step.made[path]):

@@ -14,7 +14,7 @@ from shinobi.builtin.display.screen import Line, Screen
 from shinobi.echo import echo, end_line, say, without_escapes
 from shinobi.exceptions import unknown
 from shinobi.store import words
-from shinobi.store.history import History, Step, following, origin_of, read_run
+from shinobi.store.history import UNFINISHED, History, Step, following, origin_of, read_run
 from shinobi.store.journal import StoreError
 from shinobi.store.runs import RunRecord, find_run, run_ids
 
@@ -104,7 +104,7 @@ def logs(run: str | None, step: str | None, follow: bool, as_json: bool) -> None
         _follow_all(history.run)
     elif found is None:
         _list_logs(history, as_json)
-    elif follow and found.status in ("waiting", "running"):
+    elif follow and found.status in UNFINISHED:
         _follow_one(history.run, found.name)
     elif as_json:
         with open(path := _log_of(history, found), encoding="utf-8", errors="replace") as text:
@@ -179,7 +179,7 @@ def _follow_one(run: RunRecord, name: str) -> None:
         if step.log:
             reader = reader or _Reader(step.log)
             reader.copy()
-        if step.status not in ("waiting", "running"):
+        if step.status not in UNFINISHED:
             return None if reader else _Reader(_log_of(history, step)).copy()
     return None
 
@@ -191,6 +191,6 @@ def _follow_all(run: RunRecord) -> None:
         for step in sorted(history.steps(), key=lambda step: step.started or 0):
             if step.log and (step.name, step.starts) not in complete:
                 readers.setdefault(step.name, _Reader(step.log, step.name)).copy()
-                if step.status != "running":
+                if step.status not in UNFINISHED:
                     complete.add((step.name, step.starts))
     end_line()

@@ -19,7 +19,7 @@ from shinobi.store.words import Span, format_duration, format_value
 # With more rows than this, only the slowest steps and those that need attention are listed.
 _MOST_ROWS, _SLOWEST = 50, 15
 _MOST_FAILURES, _LAST_LINES, _LAST_BYTES = 5, 12, 8192
-_FOLDED = ("cached", "skipped", "waiting", "not run")
+_FOLDED = ("cached", "skipped", "waiting", "queued", "not run")
 
 
 @click.command()
@@ -55,7 +55,7 @@ def print_run(history: History, screen: Screen, in_full: bool = False) -> None:
 
 def as_plain(history: History) -> dict[str, object]:
     """For JSON."""
-    fields = ("origin", "argv", "host", "version", "inputs", "outputs", "problem")
+    fields = ("origin", "argv", "host", "remote", "version", "inputs", "outputs", "problem")
     return {
         **history.run._asdict(),
         **{name: getattr(history, name) for name in fields},
@@ -111,7 +111,10 @@ def _heading(history: History) -> list[Line]:
     return [
         [(f"{run.target} ", "bold"), words.state(run.status), (took, "")],
         *labelled("run", run.id),
-        *labelled("started", words.format_time(run.started) + (f" on {history.host or '?'}")),
+        *labelled(
+            "started",
+            words.format_time(run.started) + f" on {history.remote or history.host or '?'}",
+        ),
         *labelled("inputs", assignments(history.inputs)),
         *([[*labelled("steps", [""])[0], *counts]] if counts else []),
     ]
@@ -158,7 +161,7 @@ def _row(batch: list[Step]) -> list[Span]:
     return [
         (step.name, "bold" if step.status in TROUBLE else "dim" * (step.status in _FOLDED)),
         words.state(step.status),
-        *(figures if step.starts else [("", "")] * 4),
+        *(figures if step.starts and step.status != "queued" else [("", "")] * 4),
         note if note[0] else (words.reason(step.reason), "dim"),
     ]
 
@@ -186,13 +189,14 @@ def _ending(history: History) -> Iterator[Line]:
         yield from [[], [(f"Also {shortlist(rest)}; see ninja show RUN STEP", "")]]
     if history.problem and not troubled:
         yield from [[], *labelled("error", history.problem, "red")]
-    if troubled and (command := continuation(history)):
+    # A run that was refused has nothing to go on with; one that was stopped between steps has.
+    if (troubled or history.run.status != "failed") and (command := continuation(history)):
         yield from [[], [("To continue: ", ""), (command, "bold")]]
 
 
 def _title(step: Step) -> Line:
     took = f" {'in' if step.status == 'ok' else 'after'} {format_duration(_seconds(step))}"
-    is_timed = step.starts and step.status != "running" and step.seconds is not None
+    is_timed = step.starts and step.seconds is not None
     return [(f"{step.name} ", "bold"), words.state(step.status), (took if is_timed else "", "")]
 
 

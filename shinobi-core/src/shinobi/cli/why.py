@@ -45,8 +45,14 @@ def why(path: str, as_json: bool) -> None:
         )
     version = _version_on_disk(key)
     found = (sources.latest(key, version) if version else None) or latest
-    state = "as it was left" if version == found.version else "changed since"
-    state = "deleted since" if not os.path.lexists(key) else state if found.version else "unknown"
+    if version == found.version:
+        state = "as it was left"
+    elif remote := sources.history(found.run.id).remote:
+        state = f"on {remote}"
+    elif not os.path.lexists(key):
+        state = "deleted since"
+    else:
+        state = "changed since" if found.version else "unknown"
     inputs = {p: sources.latest(p, v, before=found) for p, v in found.step.read.items() if p != key}
     earlier = list(sources.before(key, found))
     if not as_json:
@@ -84,13 +90,13 @@ class _Sources:
     def __init__(self) -> None:
         self._runs = run_ids()
         self._of = cache(self._written_in)
-        self._history = cache(lambda run: read_run(RunRecord.read(run)))
+        self.history = cache(lambda run: read_run(RunRecord.read(run)))
 
     def _written_in(self, run: str, key: str) -> list[Source]:
         needle = json.dumps(key)[1:].encode()
         if not any(needle in Path(file).read_bytes() for file in journal_paths(run)):
             return []
-        history: History = self._history(run)
+        history: History = self.history(run)
         wrote = ((step, (step.made | step.changed).get(key)) for step in history.steps())
         found = [Source(history.run, s, v) for s, v in wrote if v is not None and s.status == "ok"]
         # A function has the credit for what its calls wrote, too.
@@ -143,6 +149,7 @@ def _lines(
     when = words.format_time(step.ended or run.started)
     read = [f"{path}, from {credit(by)}" if by else path for path, by in inputs.items()]
     warning = {"changed since": "It has been changed since.", "deleted since": "It is gone now."}
+    remark = f"It is {state}." if state.startswith("on ") else warning.get(state)
     return [
         [(key, "bold"), (f" was {verb} by step ", ""), (step.name, "bold")],
         *labelled("run", f"{run.id} of {run.target}, {when}"),
@@ -152,5 +159,5 @@ def _lines(
         *labelled("inputs", read),
         *labelled("before that", [credit(source) for source in earlier]),
         *labelled("log", step.log),
-        *([[(warning[state], "yellow")]] if state in warning else []),
+        *([[(remark, "yellow")]] if remark else []),
     ]

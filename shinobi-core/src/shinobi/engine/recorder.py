@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from shinobi import __version__
-from shinobi.backends import Exit
-from shinobi.events import StepFinished
+from shinobi.backends import Exit, PairedBackend, Sink
+from shinobi.events import StepFinished, Stream
 from shinobi.plan import Close, Group, Node, Plan, Task
 from shinobi.policies import command_line
 from shinobi.rerun.manifest import hash_of
@@ -88,6 +88,24 @@ class Recorder:
         if self.job or self.host:
             record.update(job=self.job, host=self.host)
         self._write(_with_definition(record, task, transaction))
+
+    def queued(self, task: Task, sink: Sink) -> Sink:
+        """Its job waits on a cluster until the returned sink is first called, even with nothing."""
+        is_waiting = True
+
+        def note(status: str) -> None:
+            self._write({"type": "queue", "step": task.name, "time": time.time(), "status": status})
+
+        def take(stream: Stream, data: bytes) -> None:
+            nonlocal is_waiting
+            if is_waiting:
+                is_waiting = False
+                note("running")
+            if data:
+                sink(stream, data)
+
+        note("queued")
+        return take
 
     def ended(
         self, task: Task, transaction: "Transaction | None", end: StepFinished, done: Record | None
@@ -177,7 +195,14 @@ def _with_definition(record: Record, task: Task, transaction: "Transaction | Non
     record["parameters"] = _values(task.inputs.values)
     if transaction:
         if tool := transaction.tool:
-            record["tool"] = (*tool, transaction.session.tools.get(tool))
+            name, program, image, venv = tool
+            if image or venv:
+                # A step may name an image or a virtualenv that its backend has no use for.
+                backend = transaction.session.run.backend(name)
+                if isinstance(backend, PairedBackend):
+                    image = image if "images" in backend.runtime.capabilities else None
+                    venv = venv if "virtualenvs" in backend.runtime.capabilities else None
+            record["tool"] = name, program, image, venv, transaction.session.tools.get(tool)
         if code := transaction.manifest["code"]:
             record["code"] = hash_of(code)[:16]
     return record

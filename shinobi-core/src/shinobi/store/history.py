@@ -14,10 +14,13 @@ from typing import Any, NamedTuple
 
 from shinobi.events import Usage
 from shinobi.store.journal import Record, records_in
+from shinobi.store.owner import Owner
 from shinobi.store.runs import RunRecord, earlier_runs, journal_paths, log_path
 
 #: The states of a step that went wrong.
 TROUBLE = ("failed", "killed", "interrupted")
+#: Those of a step that has yet to end.
+UNFINISHED = ("waiting", "queued", "running")
 
 
 class Round(NamedTuple):
@@ -63,7 +66,7 @@ class Step:
     #: Any of cpus, memory (in bytes) and gpus.
     declared: dict[str, Any] = field(default_factory=dict)
 
-    #: waiting, running, ok, cached, skipped, failed, interrupted, killed or not run.
+    #: waiting, queued, running, ok, cached, skipped, failed, interrupted, killed or not run.
     #: A group's means nothing.
     status: str = "waiting"
     #: How often it started. The fields below are those of the last time.
@@ -114,6 +117,8 @@ class History:
         self.origin: str | None = None
         self.argv: list[str] | None = None
         self.host: str | None = None
+        #: As HOST:DIRECTORY, where the products are if the run was sent to another host.
+        self.remote: str | None = None
         self.version: str | None = None
         self.inputs: dict[str, Any] = {}
         self.outputs: dict[str, Any] = {}
@@ -145,7 +150,12 @@ class History:
                 step.status = "not run" if step.status == "waiting" else step.status
         elif kind == "run":
             self.origin, self.argv = record.get("origin"), record.get("argv")
-            self.host, self.version = record["owner"][0], record.get("version")
+            self.host, self.version = self.host or record["owner"][0], record.get("version")
+            if {"host", "path"} <= (address := Owner(*record["owner"]).address or {}).keys():
+                self.host, self.remote = address["host"], "{host}:{path}".format(**address)
+        elif kind == "queue":
+            step = self._node(record["step"])
+            step.status, step.started = record["status"], record["time"]
         elif kind == "products" and not self._is_planned:
             # All that the first journals say of what a step made, and with no version.
             paths = (*record["new"], *record["moved"])
@@ -213,7 +223,7 @@ def read_run(run: RunRecord) -> History:
     for _, record in merge(*map(_timed, journal_paths(run.id)), key=itemgetter(0)):
         history.take(record)
     for step in history.steps():
-        if run.status != "running" and step.status in ("waiting", "running"):
+        if run.status != "running" and step.status in UNFINISHED:
             stopped = "interrupted" if run.status == "interrupted" else "killed"
             step.status = stopped if step.starts else "not run"
         if step.starts:

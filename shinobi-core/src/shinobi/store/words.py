@@ -24,6 +24,7 @@ LOOKS = {
     "killed": ("✗", "bold red"),
     "interrupted": ("✗", "yellow"),
     "running": ("●", "blue"),
+    "queued": ("○", "blue"),
     "waiting": ("○", "dim"),
     "not run": ("○", "dim"),
 }

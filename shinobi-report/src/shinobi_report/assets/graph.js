@@ -5,6 +5,7 @@ const URGENCY = [
   "killed",
   "interrupted",
   "running",
+  "queued",
   "ok",
   "cached",
   "waiting",

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice
 
-from shinobi.store.history import History, Step, read_run
+from shinobi.store.history import UNFINISHED, History, Step, read_run
 from shinobi.store.journal import StoreError
 from shinobi.store.runs import RunRecord, earlier_runs
 
@@ -55,13 +55,13 @@ class Forecast:
         pace = (sum(p[0] for p in pairs) + _STEADYING) / (sum(p[1] for p in pairs) + _STEADYING)
         fresh = {_family(step.name): step.seconds for step in done}
         running, waiting = [], 0.0
-        for step in (step for step in steps if step.status in ("running", "waiting")):
+        for step in (step for step in steps if step.status in UNFINISHED):
             usual = self.usual(step)
             if (
                 seconds := fresh.get(_family(step.name)) if usual is None else usual * pace
             ) is None:
                 return None
-            if step.started:
+            if step.status == "running" and step.started:
                 running.append(max(seconds - (now - step.started), 0))
             else:
                 waiting += seconds

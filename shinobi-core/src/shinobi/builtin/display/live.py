@@ -126,7 +126,9 @@ class Live:
         history = self._history
         for step in history.nodes.values():
             if step.status == "running" and step.tool is None:
-                if not any(each.status == "running" for each in history.walk(step.name)):
+                if not any(
+                    each.status in ("queued", "running") for each in history.walk(step.name)
+                ):
                     return step
         return None
 

@@ -7,7 +7,7 @@ from shinobi.builtin.display.forecast import Forecast
 from shinobi.builtin.display.screen import Line, Screen
 from shinobi.echo import visible
 from shinobi.store import words
-from shinobi.store.history import TROUBLE, History, Step
+from shinobi.store.history import TROUBLE, UNFINISHED, History, Step
 from shinobi.store.words import Span
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧"
@@ -66,7 +66,8 @@ class Panel:
         if self._forecast is None and now - self.history.run.started > _FORECAST_AFTER:
             self._forecast = Forecast(self.history.run)
         running = [step for step in steps if step.status == "running"]
-        foot = [self._progress(steps, now), *self._counts(steps, running)] if steps[1:] else []
+        is_counted = steps[1:] or steps[0].status == "queued"
+        foot = [self._progress(steps, now), *self._counts(steps, running)] if is_counted else []
         room = max(min(self._screen.height - len(foot) - 3, _MOST_ROWS), 1)
         below = min(room // max(len(running), 1) - 1, _MOST_LINES)
         shown = running if len(running) <= room else running[: room - 1]
@@ -117,7 +118,7 @@ class Panel:
     def _counts(self, steps: list[Step], running: list[Step]) -> list[Line]:
         lines, places = [words.tally(step.status for step in steps)], []
         # Between two steps, the next one says where the run is.
-        active = running or [step for step in steps if step.status == "waiting"][:1]
+        active = running or [step for step in steps if step.status in UNFINISHED][:1]
         loops = dict(level for step in active for level in step.loops)
         for loop, number in list(loops.items())[:_MOST_PLACES]:
             rounds = max(n for step in steps for name, n in step.loops if name == loop)
@@ -145,7 +146,7 @@ def _spinner(now: float) -> Span:
 
 
 def _count_over(steps: list[Step]) -> int:
-    return sum(step.is_group or step.status not in ("waiting", "running") for step in steps)
+    return sum(step.is_group or step.status not in UNFINISHED for step in steps)
 
 
 def _clock(seconds: float, *, roughly: bool = False) -> str:
