@@ -81,6 +81,7 @@ install_selfcal_tools() {
     pip_install selfcal-libraries --requirement "$root/examples/selfcal/requirements.txt"
     # QuartiCal needs pydantic 1, so the tools have an environment of their own.
     [[ -x $venv/tools/bin/pip ]] || "$python" -m venv "$venv/tools"
+    venv=$venv/tools pip_install pip 'pip>=25.1'
     venv=$venv/tools pip_install selfcal-tools --requirement "$root/examples/selfcal/tools.txt"
     ln -sf "$venv"/tools/bin/{goquartical,breizorro} "$venv/bin/"
 }
