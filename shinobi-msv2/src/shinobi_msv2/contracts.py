@@ -15,6 +15,7 @@ from shinobi_msv2.access import Use, reservation_of, resolve_scope_dataset_acces
 from shinobi_msv2.backends import DatasetBackendPlan, plan_dataset_backend, require_capability
 from shinobi_msv2.closure import Search
 from shinobi_msv2.planning import Forecast, by_root
+from shinobi_msv2.watch import StepWatch
 
 
 class TableContracts(Contracts):
@@ -56,8 +57,6 @@ class TableContracts(Contracts):
         )
 
     def watch(self, task: Task, occasion: Occasion) -> Watch:
-        from shinobi_msv2.watch import StepWatch
-
         return StepWatch(task, occasion)
 
 

@@ -1,5 +1,6 @@
 """The program that opens tables for `metadata`: a path on each line in, a JSON object out."""
 
+import gc
 import hashlib
 import json
 import os
@@ -56,12 +57,16 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w")
     # casacore prints to standard output too.
     os.dup2(2, 1)
+    # A run waits for this import, which makes no garbage.
+    gc.disable()
     try:
         import casacore.tables  # noqa: F401
     except ImportError as error:
         missing = str(error)
     else:
         missing = ""
+    gc.freeze()
+    gc.enable()
     for line in sys.stdin:
         try:
             answer = {"unavailable": missing} if missing else describe(json.loads(line))
