@@ -57,11 +57,13 @@ def test_a_reader_that_writes_is_rolled_back(code, accesses):
     assert doing("")(ms="obs.ms").success
 
 
-def test_what_changed_under_a_reader_can_be_had_again(ninja):
-    report = program("bump(opened(ms)); sys.exit(1)")(ms=make_ms()).failure_report
-    assert value() == 1
-    ninja(*re.search(r"If the change was yours: ninja (.*)", report)[1].split())
-    assert value() == 2
+def test_what_changed_under_a_reader_can_be_had_again_after_later_runs(large, ninja):
+    first, config = value(), settings(mode="copy")
+    failed = program("bump(opened(ms), 'FLAG'); sys.exit(1)")(ms=large, config=config)
+    assert not value(column="FLAG")
+    doing("bump(t)", CALIBRATES)(ms=large, config=config)
+    ninja(*re.search(r"If the change was yours: ninja (.*)", failed.failure_report)[1].split())
+    assert (value(), value(column="FLAG")) == (first, True)
 
 
 def test_a_run_is_resumed_after_its_reader_was_rolled_back():

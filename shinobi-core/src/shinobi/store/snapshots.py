@@ -7,7 +7,7 @@ import shutil
 import time
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from typing import IO, BinaryIO, NamedTuple
 
@@ -86,7 +86,8 @@ class Snapshots:
 
     def size_of_only(self, versions: Collection[str]) -> int:
         """The bytes that dropping these would free."""
-        needed = _objects_of(each for key, each in self.saved.items() if key not in versions)
+        others = (self.copies_of(key) for key in self.saved if key not in versions)
+        needed = {name for copies in others for copy in copies.values() for name in copy.objects}
         return sum(size for name, size in self._sizes.items() if name not in needed)
 
     def copies_of(self, version: str) -> dict[str, Copy]:
@@ -220,7 +221,13 @@ class Snapshots:
 
     def drop(self, versions: Iterable[str]) -> None:
         """Forget these, and delete all data that no other needs."""
-        for version in list(versions):
+        gone = set(versions)
+        for version in [each for each in self.saved if each not in gone] if gone else ():
+            # What it has borrowed should outlast the lender, but a full disk must not stop this.
+            if len(copies := self.copies_of(version)) > len(self.saved[version].copies):
+                with suppress(OSError):
+                    self._publish(version, self.saved[version]._replace(copies=copies))
+        for version in gone:
             self.saved.pop(version, None)
         for name in durable.names_in(self._manifests):
             if name.removesuffix(".json") not in self.saved:
