@@ -14,7 +14,7 @@ from contextlib import suppress
 
 def survivors(marker: str, sessions: Collection[int]) -> set[int]:
     """The live processes that are in one of `sessions`, or have the variable `marker`."""
-    found = set()
+    found, others = set(), {}
     names = os.listdir("/proc") if os.path.isdir("/proc") else []
     for pid in map(int, filter(str.isdigit, names)):
         with suppress(OSError):
@@ -22,6 +22,10 @@ def survivors(marker: str, sessions: Collection[int]) -> set[int]:
                 state, _, _, session = file.read().rpartition(b")")[2].split()[:4]
             if state != b"Z" and (int(session) in sessions or _is_marked(pid, marker)):
                 found.add(pid)
+            elif state != b"Z":
+                others[pid] = int(session)
+    # A run may be killed before it has told of a new session, whose leader has the marker.
+    found.update([pid for pid, leader in others.items() if leader in found])
     return found - {os.getpid()}
 
 
