@@ -273,6 +273,14 @@ def test_capabilities_come_from_what_a_backend_declares():
     assert dataset_backend_capability("far", mutation=False).status == "unavailable"
 
 
+def test_a_docker_context_on_another_machine_is_refused(workspace, monkeypatch):
+    Path("docker").write_text('#!/bin/sh\n[ "$1" = context ] && echo ssh://elsewhere\n')
+    Path("docker").chmod(0o755)
+    monkeypatch.setenv("PATH", str(workspace))
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    assert shinobi.dataset_backend_capability("docker", mutation=False).status == "unavailable"
+
+
 @pytest.mark.parametrize("accesses", [[], [access("read", exclusive=True)]])
 def test_a_reader_in_a_container_cannot_write(accesses, engine):
     move_subtable("obs.ms", "FIELD", "fields")

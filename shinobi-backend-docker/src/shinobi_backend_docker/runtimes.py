@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +29,7 @@ _SELECTORS = (
     "CONTAINERS_STORAGE_CONF",
 )
 _ID_FILE = "id"
+_hosts: dict[object, str | None] = {}
 
 
 class DockerRuntime(ContainerRuntime):
@@ -42,8 +44,16 @@ class DockerRuntime(ContainerRuntime):
     @property
     def dataset_namespace(self) -> str:
         """An engine on another machine would mount that machine's files."""
-        host = os.environ.get("DOCKER_HOST" if self.name == "docker" else "CONTAINER_HOST")
+        host = self._host()
         return "identity-bind" if not host or host.startswith("unix:") else "unproven"
+
+    def _host(self) -> str | None:
+        """docker settles this from DOCKER_HOST, DOCKER_CONTEXT and `docker context use`."""
+        choice = tuple(map(os.environ.get, ("PATH", *_SELECTORS)))
+        if choice not in _hosts:
+            with suppress(OSError):
+                _hosts[choice] = self.ask("context", "inspect", "-f", "{{.Endpoints.docker.Host}}")
+        return _hosts.get(choice) or os.environ.get("DOCKER_HOST")
 
     def find(self, image: str) -> Image:
         if is_file_image(image):
@@ -166,6 +176,9 @@ class PodmanRuntime(DockerRuntime):
 
     name = "podman"
     also_known_as = ("docker",)
+
+    def _host(self) -> str | None:
+        return os.environ.get("CONTAINER_HOST")
 
     def _pin_of(self, details: dict[str, Any], reference: Reference) -> str | None:
         return next(
