@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import tempfile
 import textwrap
@@ -15,6 +16,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+# A shell starts background jobs, such as a test run, with SIGINT ignored for all their children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 TESTS = Path(__file__).parent
 

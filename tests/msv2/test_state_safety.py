@@ -59,7 +59,9 @@ def resumed(process):
 
 def test_the_commands(ninja, monkeypatch):
     monkeypatch.setenv("SHINOBI_STATE__DIR", "kept")
-    made = json.loads(ninja("state", "export", simulated(), "--codec", "gzip", "--json"))
+    made = json.loads(
+        ninja("state", "export", simulated(), "--codec", "gzip", "--json", stderr=None)
+    )
     assert "gzip" in Path(made["msv4"], "partition_000/VISIBILITY/.zarray").read_text()
     record = read_state_attempt(made["attempt"])
     assert (record.operation, record.phase, record.finished) == ("export", "committed", True)

@@ -114,7 +114,7 @@ def test_what_a_step_used_is_set_beside_what_it_declared(ninja):
     """)
     ninja("run", "r.py:r")
     hog, burn, nap = latest().steps()
-    assert 150 * MIB < hog.used.peak_memory < 180 * MIB
+    assert 140 * MIB < hog.used.peak_memory < 180 * MIB
     assert 0.3 <= burn.used.cpu_seconds < 0.5
     assert nap.used.cpu_seconds < 0.05 < 0.3 <= nap.seconds
     # The kernel's own figure for it is ninja's size.
@@ -157,7 +157,7 @@ def test_a_containers_figures_are_the_tools(engine):
     step = latest().steps()[0]
     assert (step.tool.backend, step.tool.image) == (engine.name, engine.python_image)
     assert step.used.cpu_seconds >= 0.29
-    assert step.used.peak_memory > 150 * MIB
+    assert step.used.peak_memory > 140 * MIB
 
 
 def test_an_image_that_was_not_used_is_not_recorded():

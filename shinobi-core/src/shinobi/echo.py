@@ -16,6 +16,7 @@ before_writing: list[Callable[[], None]] = []
 _unfinished: tuple[str, Stream] | None = None
 
 _CONTROLS = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
+_HIGHLIGHT = r"\x1b\[[0-9;]+m[^\x00-\x1f\x7f-\x9f]*\x1b\[0m"
 _SEQUENCES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[ -/]*[0-Z\\^-~]"
 
 
@@ -35,19 +36,21 @@ def visible(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def without_escapes(text: str) -> str:
-    """A tool's output, less its colours and other orders to the terminal."""
+def without_escapes(text: str, *, highlights: bool = False) -> str:
+    """A tool's output, less its orders to the terminal. `highlights` keeps words in colour."""
     # Searching for single characters is many times faster than any pattern.
     if text.isascii() and not any(each in text for each in "\x1b\x07\x08\x0e"):
         return text
-    return re.sub(f"{_SEQUENCES}|{_CONTROLS}", "", text)
+    kept = _HIGHLIGHT if highlights else "(?!)"
+    return re.sub(f"({kept})|{_SEQUENCES}|{_CONTROLS}", r"\1", text)
 
 
 def echo(label: str, stream: Stream, text: str, prefix: str = "") -> None:
     """Show `text` at once, even if it is part of a line. `prefix` replaces the plain label."""
     global _unfinished
     file, prefix = getattr(sys, stream), prefix or f"[{visible(label)}] "
-    if not (text := without_escapes(text)):
+    highlights = "\x1b" in text and file.isatty() and not os.environ.get("NO_COLOR")
+    if not (text := without_escapes(text, highlights=highlights)):
         return
     if "\r" in text:
         # On a terminal a progress bar redraws itself; in a file each state gets a line.
