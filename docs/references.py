@@ -21,6 +21,7 @@ from shinobi.hooks import Hooks
 PUBLIC = (Path(__file__).parent.parent / "tests/data/public-names.txt").read_text().split()
 # Modules that are public whole: what plugins and tests are written with.
 KIT = "backends cabs clusters containers events exceptions flavours lifecycle testing wranglers"
+KIT += " store.history store.words"
 
 
 def commands(command=ninja, parent=None, name="ninja"):

@@ -24,6 +24,14 @@ def on_slurm(target, inputs=None, **section):
     return shinobi.run(target, inputs, backend="slurm", config=AppConfig(slurm=section))
 
 
+def test_a_wait_in_the_queue_is_not_the_steps_time(slurm, ninja):
+    on_slurm(sh("sleep 1"), options={"begin": "now+4"})
+    run = json.loads(ninja("show", "--json"))
+    (step,) = run["steps"]
+    assert step["started"] > run["started"] + 2.5
+    assert 0.5 < step["seconds"] < 2.5
+
+
 def test_a_reduction_gives_the_same_data_and_shares_its_cache(slurm, ninja):
     observe()
     result = reduction()(backend="slurm", cache=True)

@@ -177,3 +177,10 @@ def test_a_job_is_queued_until_its_launcher_speaks():
         sink("stdout", b"text")
     assert (queued.status, running.status, running.starts) == ("queued", "running", 1)
     assert (running.started > queued.started, seen) == (True, [b"text"])
+
+
+def test_a_cabs_secret_variable_is_not_recorded():
+    tool = sh('test -n "$ARCHIVE_TOKEN"', env={"ARCHIVE_TOKEN": "hunter2", "THREADS": "1"})
+    assert tool(cache=True, provenance=True).success
+    assert latest().steps()[0].command.startswith('ARCHIVE_TOKEN="$ARCHIVE_TOKEN" THREADS=1 sh')
+    assert not [p for p in Path().rglob("*") if p.is_file() and b"hunter2" in p.read_bytes()]

@@ -1,5 +1,6 @@
 """Turning a cab and its inputs into a command line."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from enum import Enum
@@ -13,6 +14,8 @@ from shinobi.schema.params import NO_META, ParamMeta, Policies
 from shinobi.schema.scope import Cab
 from shinobi.schema.templates import is_known, path_text, render
 from shinobi.schema.validation import completed
+
+_SECRET = r"(?i)(token|secret|passw(or)?d|passphrase|credentials?)(?![a-z])|(_|api)(key|pass|pwd)$"
 
 
 def build_argv(cab: Cab, resolved: Mapping[str, Any]) -> list[str]:
@@ -137,6 +140,9 @@ def _text(policies: Policies, value: Any) -> str:
 
 
 def command_line(argv: list[str], env: Mapping[str, str]) -> str:
-    """The line that does the same when pasted into a shell."""
-    settings = "".join(f"{name}={shlex.quote(value)} " for name, value in env.items())
+    """The line that does the same when pasted into a shell, which must supply any secret."""
+    settings = "".join(
+        f'{name}="${name}" ' if re.search(_SECRET, name) else f"{name}={shlex.quote(value)} "
+        for name, value in env.items()
+    )
     return settings + shlex.join(argv)

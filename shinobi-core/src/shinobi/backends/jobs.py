@@ -73,6 +73,8 @@ class Exit(NamedTuple):
     state: str | None = None
     mishap: Mishap | None = None
     memory: int | None = None
+    # How long it ran, without its wait in a queue.
+    seconds: float | None = None
 
 
 class _Checkable(ABC):

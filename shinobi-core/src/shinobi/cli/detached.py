@@ -18,7 +18,7 @@ from shinobi.echo import say
 from shinobi.exceptions import BackendError, RerunError
 from shinobi.store import STORE
 from shinobi.store.handles import Handle, handle_path
-from shinobi.store.history import History, read_run
+from shinobi.store.history import UNFINISHED, History, read_run
 from shinobi.store.ledger import Ledger
 from shinobi.store.runs import RunRecord, end_run, find_run, owner_of, submission_directory
 
@@ -74,7 +74,7 @@ def _ask_for_jobs(history: History) -> dict[str, str]:
         return {}
     placed = Ledger(f"{submission_directory(run.id)}/ledger", False).sections["jobs"]
     for step in history.steps():
-        if step.name in placed and step.status in ("waiting", "running"):
+        if step.name in placed and step.status in UNFINISHED:
             step.job = placed[step.name][0]
     return live
 

@@ -30,7 +30,7 @@ from shinobi.plugins import origins
 from shinobi.rerun.choices import Choices
 from shinobi.resources import format_size
 from shinobi.store.fingerprints import listing, size_of
-from shinobi.store.snapshots import _reflink
+from shinobi.store.snapshots import reflink_file
 
 _PATIENCE = 20
 _LITTLE_SPACE = 1 << 30
@@ -261,4 +261,4 @@ def _has_reflinks(path: str) -> bool:
     with tempfile.TemporaryFile(dir=path) as source, tempfile.TemporaryFile(dir=path) as clone:
         source.write(bytes(1 << 13))
         source.flush()
-        return _reflink(source, clone)
+        return reflink_file(source, clone)

@@ -41,6 +41,19 @@ class Ticket:
         self.sink: Sink | None = None
         self.done: Future[Exit] = Future()
         self._read = dict.fromkeys(STREAMS, 0)
+        #: When its files ".stdout" and ".exit" were first seen.
+        self._seen: dict[str, float] = {}
+
+    def see(self, ending: str) -> None:
+        """That file is there. The sink hears of the job's start, even if it prints nothing."""
+        if not self._seen and self.sink:
+            self.sink("stdout", b"")
+        self._seen.setdefault(ending, time.monotonic())
+
+    def seconds(self) -> float | None:
+        """How long it ran; None if it wasn't seen to start."""
+        began = self._seen.get("stdout")
+        return began and self._seen.get("exit", time.monotonic()) - began
 
     def pass_on_output(self) -> None:
         """Give the sink what the job has written since the last time."""
@@ -167,7 +180,10 @@ class ClusterLauncher(Launcher):
         names = set(os.listdir(self.spool))
         for name, ticket in tickets.items():
             if f"{name}.stdout" in names:
+                ticket.see("stdout")
                 ticket.pass_on_output()
+                if f"{name}.exit" in names:
+                    ticket.see("exit")
             if ticket.cancelled and ticket.id is None:
                 ticket.outcome = Exit(-15, "it was cancelled")
         flying = [ticket for ticket in tickets.values() if ticket.id and not ticket.outcome]
@@ -213,7 +229,7 @@ class ClusterLauncher(Launcher):
                 self._note = None
         for ticket in over.values():
             if isinstance(ticket.outcome, Exit):
-                ticket.done.set_result(ticket.outcome)
+                ticket.done.set_result(ticket.outcome._replace(seconds=ticket.seconds()))
             else:
                 ticket.done.set_exception(ticket.outcome)
         return is_serving

@@ -112,6 +112,8 @@ class Attempt:
             self.supervision = None
             supervision.end(status, problem)
         transaction, ended = self.transaction, self.exit
+        if ended and ended.seconds is not None:
+            seconds = ended.seconds
         made, changed = transaction.written() if transaction and status == "ok" else ((), ())
         job = (ended.returncode, ended.used, ended.job, ended.host) if ended else ()
         end = events.StepFinished(run.id, task.name, status, seconds, problem, made, changed, *job)

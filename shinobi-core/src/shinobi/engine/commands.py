@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from shinobi.backends import Job, PairedBackend
+from shinobi.backends import Job, PairedBackend, Sink
 from shinobi.backends.pairing import STREAMS
 from shinobi.engine.attempt import Attempt
 from shinobi.engine.jobs import job_for, with_mounts
@@ -53,7 +53,11 @@ async def run_job(
     try:
         if "images" in backend.runtime.capabilities:
             job = with_mounts(job, task, values, more, attempt.dataset_plan)
-        ended = attempt.exit = await backend.execute(job, attempt.write, started)
+        sink: Sink = attempt.write
+        if backend.launcher.jobs_at_once():
+            attempt.announce()
+            sink = run.recorder.queued(task, sink)
+        ended = attempt.exit = await backend.execute(job, sink, started)
     finally:
         run.interrupts.job_ended(job.name)
         attempt.announce()

@@ -167,7 +167,7 @@ class Snapshots:
         clone = os.urandom(8).hex()
         target = f"{self._objects}/{clone}"
         with open(path, "rb") as source, open(durable.create(target), "wb") as file:
-            if _reflink(source, file):
+            if reflink_file(source, file):
                 os.fsync(file.fileno())
                 return Copy(clone, [], [clone])
         os.unlink(target)
@@ -206,7 +206,7 @@ class Snapshots:
                 Packs(self._objects).restore(copy.indexes, entry.size, file, meter)
             else:
                 with open(f"{self._objects}/{copy.clone}", "rb") as source:
-                    if not _reflink(source, file):
+                    if not reflink_file(source, file):
                         shutil.copyfileobj(source, file)
             file.flush()
             os.fsync(file.fileno())
@@ -266,7 +266,7 @@ def _make_way(path: str, entry: Entry) -> bool:
     return not os.path.exists(path)
 
 
-def _reflink(source: BinaryIO, target: IO[bytes]) -> bool:
+def reflink_file(source: BinaryIO, target: IO[bytes]) -> bool:
     """Make `target` a reflink of `source`, if the file system can."""
     try:
         fcntl.ioctl(target.fileno(), _FICLONE, source.fileno())

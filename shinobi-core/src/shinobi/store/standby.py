@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 from shinobi.store import STORE
 from shinobi.store.fingerprints import FILE, VOLATILE, Entry, Tree
-from shinobi.store.snapshots import _reflink
+from shinobi.store.snapshots import reflink_file
 
 _IN_MEMORY, _MOST_CLONES = 16 << 20, 64
 
@@ -41,7 +41,7 @@ class Standby:
         store = os.path.join(os.path.dirname(self._path), STORE)
         clone = self._open.enter_context(TemporaryFile(dir=store))  # noqa: SIM115
         with open(self._path + name, "rb") as file:
-            if is_done := _reflink(file, clone) and _is_still(entry, file.fileno()):
+            if is_done := reflink_file(file, clone) and _is_still(entry, file.fileno()):
                 self._clones[name] = f"/proc/self/fd/{clone.fileno()}"
         return is_done and len(self._clones) < _MOST_CLONES
 
