@@ -181,3 +181,8 @@ def test_an_image_that_cannot_be_pulled_fails_the_step_and_rolls_nothing(namespa
     ):
         in_a_pod(recipe().add_step("cal", cab, ms="obs.ms"))
     assert (objects(namespace, "jobs"), data()) == ([], "raw")
+
+
+def test_a_pods_cpu_time_is_recorded(ninja):
+    in_a_pod(tool("i=0; while [ $i -lt 300000 ]; do i=$((i+1)); done"))
+    assert json.loads(ninja("show", "tool", "--json"))["used"]["cpu_seconds"] > 0.05

@@ -12,6 +12,7 @@ from pathlib import Path
 from shinobi.backends import Exit, Job
 from shinobi.backends.jobs import Mishap
 from shinobi.clusters import ClusterLauncher, CommandError, Ticket
+from shinobi.events import Usage
 from shinobi.exceptions import BackendError
 from shinobi_backend_k8s.cluster import KubernetesSite, Object, has_ended
 from shinobi_backend_k8s.manifests import manifest_of, name_of, script_of
@@ -172,8 +173,16 @@ def _container(pod: Object) -> Object:
 def _exit_without_pod(ticket: Ticket) -> Exit:
     """A cluster may remove a pod that has ended before we ask about it."""
     with suppress(FileNotFoundError, ValueError):
-        return Exit(int(Path(f"{ticket.stem}.exit").read_text()), job=ticket.id)
+        return Exit(int(Path(f"{ticket.stem}.exit").read_text().split("\n")[0]), job=ticket.id)
     return Exit(1, "its pod was deleted", job=ticket.id, mishap="node_failure")
+
+
+def _used(ticket: Ticket) -> Usage | None:
+    """The shell's `times` ends with its children's user and system time."""
+    with suppress(OSError):
+        if times := re.findall(r"(\d+)m ?(\d+\.\d+)s", Path(f"{ticket.stem}.exit").read_text()):
+            return Usage(round(sum(60 * int(m) + float(s) for m, s in times[-2:]), 3))
+    return None
 
 
 def _exit_of(pod: Object, ticket: Ticket) -> Exit:
@@ -181,6 +190,7 @@ def _exit_of(pod: Object, ticket: Ticket) -> Exit:
     end = _container(pod).get("state", {}).get("terminated", {})
     code = end.get("exitCode", 1)
     ended = Exit(code, job=ticket.id, host=pod["spec"].get("nodeName"), state=status["phase"])
+    ended = ended._replace(used=_used(ticket))
     upsets = [c for c in status.get("conditions", ()) if c["type"] == "DisruptionTarget"]
     if end.get("reason") == "OOMKilled":
         reason = "it ran out of memory (OOMKilled); ask for more"

@@ -33,7 +33,7 @@ def script_of(job: Job, stem: str) -> bytes:
         "trap 'stopped=yes; kill -TERM -1; wait' TERM; stopped=",
         *(f"export {shlex.quote(f'{name}={value}')}" for name, value in job.env.items()),
         f"(cd {shlex.quote(job.cwd or '.')} && exec {shlex.join(job.argv)}) &",
-        f"wait $!; code=$?; echo ${{stopped:-$code}} >{path}.exit; exit $code",
+        f"wait $!; code=$?; {{ echo ${{stopped:-$code}}; times; }} >{path}.exit; exit $code",
     ]
     return os.fsencode("\n".join(lines) + "\n")
 
