@@ -398,6 +398,22 @@ def test_a_run_with_no_strict_dataset_loads_nothing_of_this(ninja):
     assert loaded - {"shinobi_msv2.plugin"} == {"shinobi_msv2.lifecycle"}
 
 
+def test_casacore_is_asked_only_of_tables_that_have_changed_since_the_last_run():
+    script = (
+        "from strict_kit import *; from shinobi_msv2 import metadata;"
+        " program('', access('read', read='DATA'))(ms='obs.ms'); print(metadata._probe()._process)"
+    )
+
+    def run():
+        return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+
+    assert "Popen" in run().stdout
+    assert run().stdout == "None\n"
+    with opened("obs.ms") as table:
+        table.renamecol("DATA", "FLOAT_DATA")
+    assert "unknown column 'DATA'" in run().stderr
+
+
 def test_the_names_at_the_top_are_those_of_the_plugin():
     for name in ("DatasetClosure", "DatasetLifecycleSnapshot", "plan_recipe_accesses"):
         found = getattr(shinobi, name)

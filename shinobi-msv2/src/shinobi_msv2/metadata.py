@@ -9,14 +9,17 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from shinobi.exceptions import ShinobiError
-from shinobi.store import clock
+from shinobi.store import STORE, clock, durable
 
 _PATIENCE_SECONDS = 300
 _REMEMBERED = 20_000
+_SEEN, _FORMAT = f"{STORE}/tables.json", "tables/v1"
 # What follows these bytes of table.lock says how many rows there are. They list who waits for it.
 _LOCK_REQUESTS = 260
 
@@ -146,6 +149,39 @@ def warm_up() -> None:
     _probe().warm_up()
 
 
+def prepare() -> None:
+    """Take up what the last run here saw. With nothing to go by, casacore is sure to be needed."""
+    if not _known:
+        with suppress(OSError, ValueError, TypeError, KeyError), open(_SEEN, "rb") as file:
+            for path, (stamp, fields) in json.load(file)[_FORMAT].items():
+                _known[path] = stamp, _table(fields)
+    if not _known:
+        warm_up()
+
+
+def keep(workspace: str, paths: Iterable[str]) -> None:
+    """So that the next run there needs no casacore for these datasets, unless they change."""
+    if workspace not in _to_keep:
+        atexit.register(_write_seen, workspace)
+    _to_keep.setdefault(workspace, set()).update(paths)
+
+
+def _write_seen(workspace: str) -> None:
+    seen = {
+        path: (stamp, table._asdict())
+        for path, (stamp, table) in list(_known.items())
+        if not _to_keep[workspace].isdisjoint((path, *map(str, PurePath(path).parents)))
+    }
+    with suppress(OSError):
+        durable.replace(f"{workspace}/{_SEEN}", json.dumps({_FORMAT: seen}).encode(), durable=False)
+
+
+def _table(fields: dict[str, Any]) -> Table:
+    managers = [] if fields["parts"] else [Manager(*each) for each in fields["managers"]]
+    return Table(**fields)._replace(managers=managers)
+
+
+_to_keep: dict[str, set[str]] = {}
 _known: dict[str, tuple[object, Table]] = {}
 #: A failure costs a new process, and every task of a plan may ask. Its cause may lie elsewhere, so
 #: it is kept only for a moment.
@@ -160,11 +196,11 @@ def _stamp(path: str) -> object:
             for entry in (entry for entry in entries if entry.is_file()):
                 if entry.name == "table.lock":
                     with open(entry.path, "rb") as lock:
-                        stamp[entry.name] = lock.read()[_LOCK_REQUESTS:]
+                        stamp[entry.name] = lock.read()[_LOCK_REQUESTS:].hex()
                 elif clock.unsettled((status := entry.stat()).st_ctime_ns):
                     return None
                 else:
-                    stamp[entry.name] = status.st_ino, status.st_size, status.st_ctime_ns
+                    stamp[entry.name] = [status.st_ino, status.st_size, status.st_ctime_ns]
     except OSError:
         return None
     return stamp
@@ -187,8 +223,7 @@ def read_table(path: str | os.PathLike[str]) -> Table:
         if stamp:
             _failed[real] = stamp, time.monotonic() + 1, answer["error"]
         raise TableError(answer["error"])
-    answer["managers"] = [] if answer["parts"] else [Manager(*each) for each in answer["managers"]]
-    table = Table(**answer)
+    table = _table(answer)
     if len(_known) > _REMEMBERED:
         _known.clear()
     if stamp and not table.parts:

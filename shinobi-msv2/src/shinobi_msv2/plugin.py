@@ -30,9 +30,9 @@ def shinobi_dataset_contracts(profile: str) -> Any:
     """For `MSv2` and `CasaTab`."""
     if profile not in ("msv2-structural/v1", "casa-table/v1"):
         return None
-    from shinobi_msv2.metadata import warm_up
+    from shinobi_msv2.metadata import prepare
 
-    warm_up()
+    prepare()
     from shinobi_msv2.contracts import CONTRACTS
 
     return CONTRACTS

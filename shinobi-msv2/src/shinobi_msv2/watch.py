@@ -15,7 +15,7 @@ from shinobi.ownership import WorkspaceAccess, WorkspaceOwner
 from shinobi.plan import Task
 from shinobi.schema.templates import paths_in
 from shinobi.store.runs import file_name
-from shinobi_msv2 import attempts
+from shinobi_msv2 import attempts, metadata
 from shinobi_msv2.access import (
     ResolvedDatasetAccess,
     reservation_of,
@@ -92,6 +92,8 @@ class StepWatch(Watch):
 
     def start(self, held: Holdings) -> None:
         self._began = held
+        if self._writes:
+            metadata.warm_up()
         self._reach(Phase.EXECUTING, f"on the backend {self._occasion.backend}")
         self._record("pending", held)
 
@@ -140,6 +142,7 @@ class StepWatch(Watch):
             outcome = "refused" if self._began is None else "failed"
             reason = problem or "it was interrupted"
         self._reach(Phase(outcome), reason)
+        metadata.keep(self._occasion.workspace, (access.path for access in self._task.accesses))
         self._record(outcome, held, reused=status == "cached")
 
     def _record(self, outcome: Any, held: Holdings, *, reused: bool = False) -> None:
