@@ -1,6 +1,5 @@
 """Turning a cab and its inputs into a command line."""
 
-import re
 import shlex
 from collections.abc import Iterator, Mapping
 from enum import Enum
@@ -14,8 +13,7 @@ from shinobi.schema.params import NO_META, ParamMeta, Policies
 from shinobi.schema.scope import Cab
 from shinobi.schema.templates import is_known, path_text, render
 from shinobi.schema.validation import completed
-
-_SECRET = r"(?i)(token|secret|passw(or)?d|passphrase|credentials?)(?![a-z])|(_|api)(key|pass|pwd)$"
+from shinobi.secrets import is_secret
 
 
 def build_argv(cab: Cab, resolved: Mapping[str, Any]) -> list[str]:
@@ -142,7 +140,7 @@ def _text(policies: Policies, value: Any) -> str:
 def command_line(argv: list[str], env: Mapping[str, str]) -> str:
     """The line that does the same when pasted into a shell, which must supply any secret."""
     settings = "".join(
-        f'{name}="${name}" ' if re.search(_SECRET, name) else f"{name}={shlex.quote(value)} "
+        f'{name}="${name}" ' if is_secret(name) else f"{name}={shlex.quote(value)} "
         for name, value in env.items()
     )
     return settings + shlex.join(argv)

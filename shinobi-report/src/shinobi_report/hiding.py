@@ -9,20 +9,18 @@ from itertools import chain, pairwise
 
 from shinobi.config import Settings, load_settings
 from shinobi.exceptions import ShinobiError
+from shinobi.secrets import WORDS, is_secret
 from shinobi.store.history import History
 
 HIDDEN = "[hidden]"
 # A shorter value, such as the 1 of OMP_NUM_THREADS, would be found everywhere.
 _SHORTEST = 6
 _MASK = "*" * 10
-_WORDS = r"(?:token|secret|password|passwd|passphrase|credentials?|(?:api|access|private)[-_]?key)"
-_NAME = re.compile(rf"{_WORDS}(?![a-z])", re.IGNORECASE)
-_VARIABLE = re.compile(rf"{_NAME.pattern}|_(key|pass|pwd|auth)$", re.IGNORECASE)
 _VALUE = r"""(?:'[^'\n]*'|"[^"\n]*"|[^\s'"])+"""
 # Each pattern is tried only on text that has one of its words: logs are long, and `in` is fast.
 _PATTERNS = {
     ("token", "secret", "pass", "credential", "key"): re.compile(
-        rf"""({_WORDS}(?:_\w{{1,30}})?(?:=|["']: ?)){_VALUE}""", re.IGNORECASE
+        rf"""({WORDS}(?:_\w{{1,30}})?(?:=|["']: ?)){_VALUE}""", re.IGNORECASE
     ),
     ("authorization:",): re.compile(r"""(authorization: *)[^\n'"]+""", re.IGNORECASE),
     ("://",): re.compile(r"(://[^\s/:@]{0,100}:)[^\s/@]{1,200}(?=@)"),
@@ -53,11 +51,11 @@ class Hider:
 
 def is_secret(name: str, value: object) -> bool:
     """Whether this parameter is one, going by its name."""
-    return isinstance(value, str) and bool(_NAME.search(name))
+    return isinstance(value, str) and bool(is_secret(name, is_variable=False))
 
 
 def _secrets(history: History, settings: Settings) -> Iterator[str]:
-    yield from (value for name, value in os.environ.items() if _VARIABLE.search(name))
+    yield from (value for name, value in os.environ.items() if is_secret(name))
     for each in (settings, *_settings_of(history)):
         containers = each.backend.containers
         yield from containers.env.values()

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -17,10 +16,10 @@ from shinobi.cli.records import json_option, print_json, print_table
 from shinobi.config import ENV_PREFIX, default_file
 from shinobi.config.sections import plugin_sections
 from shinobi.exceptions import ConfigLoadError, unknown
+from shinobi.secrets import is_secret
 from shinobi.yaml_text import read_yaml
 
 _Keys = tuple[str, ...]
-_SECRET = re.compile(r"\.env\.|secret|token|passw|credential", re.IGNORECASE)
 
 
 @click.group()
@@ -53,7 +52,7 @@ def show(ctx: click.Context, /, section: str | None, **chosen: Any) -> None:
         origin = _origin(keys, options, document)
         is_wanted = not section or f"{name}.".startswith(f"{section}.")
         if is_wanted and not (options["changed"] and origin == "default"):
-            is_hidden = value and origin != "default" and _SECRET.search(name)
+            is_hidden = value and origin != "default" and (".env." in name or is_secret(name))
             value = "(hidden)" if is_hidden and not options["secrets"] else value
             found[name] = {"value": to_jsonable_python(value, fallback=str), "from": origin}
     if options["as_json"]:

@@ -78,7 +78,7 @@ def ms(tmp_path_factory):
     if not shutil.which("wsclean"):
         pytest.skip("no wsclean; scripts/demo installs it")
     directory = tmp_path_factory.mktemp("families")
-    simulate = Path(__file__).parent.parent / "examples/selfcal/simulate.py"
+    simulate = Path(__file__).parents[2] / "examples/selfcal/simulate.py"
     subprocess.run(
         [sys.executable, simulate, "obs.ms", "t.json", "--dumps", "10"], cwd=directory, check=True
     )

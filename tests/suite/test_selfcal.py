@@ -17,7 +17,7 @@ from kit import wait_until
 from published import CULT_CARGO, install
 from shinobi import read_dataset_attempt
 
-EXAMPLE = Path(__file__).parent.parent / "examples/selfcal"
+EXAMPLE = Path(__file__).parents[2] / "examples/selfcal"
 RECIPE = f"{EXAMPLE}/recipe.py:selfcal"
 INPUTS = ["--ms", "obs.ms", "--truth", "truth.json"]
 GENTLE = """

@@ -9,7 +9,7 @@ import pytest
 from published import cult_cargo, make, rehearse
 from shinobi.loaders import sanitize_unique
 
-CASES = json.loads((Path(__file__).parent / "data/stimela-command-lines.json").read_text())
+CASES = json.loads((Path(__file__).parents[1] / "data/stimela-command-lines.json").read_text())
 cabs_of = cache(cult_cargo)
 
 

@@ -10,7 +10,7 @@ from shinobi import AxisSpec, FamilySpec, MemberRule, pystep
 from shinobi.cli.targets import load_target
 from shinobi.exceptions import CabRunError
 
-EXAMPLE = Path(__file__).parent.parent / "examples/selfcal"
+EXAMPLE = Path(__file__).parents[2] / "examples/selfcal"
 pytest_plugins = ["pytester"]
 
 
@@ -70,7 +70,7 @@ def test_families_are_made_in_a_sandbox_too(tools):
 
 
 def test_a_fake_that_no_step_used_fails_the_test(pytester):
-    shutil.copy(Path(__file__).with_name("kit.py"), pytester.path)
+    shutil.copy(Path(__file__).parents[1] / "kit.py", pytester.path)
     pytester.makepyfile("""
         from kit import sh
         def test_it(tools):

@@ -13,6 +13,7 @@ from pathlib import Path
 import click
 import pytest
 import yaml
+from test_selfcal import EXAMPLE, real_tools
 
 import shinobi
 from kit import model, recipe, sh
@@ -20,9 +21,8 @@ from published import CULT_CARGO, library, small_ms
 from shinobi.cli.group import ninja as command_line
 from shinobi.config import AppConfig
 from shinobi.config.layers import with_plugin_sections
-from test_selfcal import EXAMPLE, real_tools
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
 
 

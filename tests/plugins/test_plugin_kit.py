@@ -11,7 +11,7 @@ from engines import use_cluster
 from shinobi.lifecycle import lifecycle_of
 from shinobi.testing import LifecycleContract, LoaderContract
 
-EXAMPLE = Path(__file__).parent.parent / "examples/bubblewrap"
+EXAMPLE = Path(__file__).parents[2] / "examples/bubblewrap"
 
 
 @pytest.fixture

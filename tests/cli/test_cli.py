@@ -194,7 +194,7 @@ def test_help_imports_nothing_heavy(ninja):
 
 
 def test_the_readmes_first_recipe_works(ninja):
-    readme = (Path(__file__).parent.parent / "README.md").read_text()
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
     source = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
     Path("first.py").write_text(source)
     output = ninja("run", "first.py:count", "--path", "first.py")

@@ -17,7 +17,7 @@ from shinobi.hooks import Hooks
 from shinobi.results import BackendRun
 from shinobi.steps.dispatch import register_step_backend
 
-MANUAL = (Path(__file__).parent.parent / "docs/plugins.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/plugins.md").read_text()
 CUBES = """
 from shinobi.exceptions import DatasetAccessError
 from shinobi.lifecycle import Contracts

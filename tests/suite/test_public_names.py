@@ -12,7 +12,7 @@ import pytest
 
 import shinobi
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 NAMES = (ROOT / "tests/data/public-names.txt").read_text().split()
 
 

@@ -1,0 +1,12 @@
+"""Telling by its name that a value should not be shown."""
+
+import re
+
+#: A pattern for the words that mark one.
+WORDS = r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|private)[-_]?key)"
+
+
+def is_secret(name: str, *, is_variable: bool = True) -> bool:
+    """Of a variable, more endings count than of a tool's parameter, such as `sort_key`."""
+    endings = "|_(key|pass|pwd|auth)$" * is_variable
+    return bool(re.search(f"(?i){WORDS}(?![a-z]){endings}", name))
