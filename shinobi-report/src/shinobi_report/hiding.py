@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, pairwise
 
+from shinobi import secrets
 from shinobi.config import Settings, load_settings
 from shinobi.exceptions import ShinobiError
-from shinobi.secrets import WORDS, is_secret
 from shinobi.store.history import History
 
 HIDDEN = "[hidden]"
@@ -20,7 +20,7 @@ _VALUE = r"""(?:'[^'\n]*'|"[^"\n]*"|[^\s'"])+"""
 # Each pattern is tried only on text that has one of its words: logs are long, and `in` is fast.
 _PATTERNS = {
     ("token", "secret", "pass", "credential", "key"): re.compile(
-        rf"""({WORDS}(?:_\w{{1,30}})?(?:=|["']: ?)){_VALUE}""", re.IGNORECASE
+        rf"""({secrets.WORDS}(?:_\w{{1,30}})?(?:=|["']: ?)){_VALUE}""", re.IGNORECASE
     ),
     ("authorization:",): re.compile(r"""(authorization: *)[^\n'"]+""", re.IGNORECASE),
     ("://",): re.compile(r"(://[^\s/:@]{0,100}:)[^\s/@]{1,200}(?=@)"),
@@ -51,11 +51,11 @@ class Hider:
 
 def is_secret(name: str, value: object) -> bool:
     """Whether this parameter is one, going by its name."""
-    return isinstance(value, str) and bool(is_secret(name, is_variable=False))
+    return isinstance(value, str) and bool(secrets.is_secret(name, is_variable=False))
 
 
 def _secrets(history: History, settings: Settings) -> Iterator[str]:
-    yield from (value for name, value in os.environ.items() if is_secret(name))
+    yield from (value for name, value in os.environ.items() if secrets.is_secret(name))
     for each in (settings, *_settings_of(history)):
         containers = each.backend.containers
         yield from containers.env.values()
