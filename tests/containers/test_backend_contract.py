@@ -39,7 +39,7 @@ class TestApptainer(InContainers):
 
 
 class TestSlurm(BackendContract):
-    backend = "slurm"
+    backend = "slurm+native"
 
     @pytest.fixture(autouse=True)
     def cluster(self, workspace):
