@@ -133,6 +133,17 @@ def test_a_lost_answer_of_sbatch_runs_no_job_twice(slurm):
     assert (ran(), slurm.calls("sbatch")) == ("once", 1)
 
 
+def test_nothing_is_rolled_back_under_a_job_that_slurm_took_late(slurm):
+    observe()
+    slurm.wrap("squeue", '[ ! -e twice ] || exec "$real" "$@"')
+    lose = 'mkdir once && { "$real" "$@"; until [ -e paused ]; do sleep 0.1; done; }'
+    slurm.wrap("sbatch", f'{lose} && {{ echo timed out >&2; exit 1; }}; touch twice; "$real" "$@"')
+    first = 'touch paused; for n in $(seq 300); do echo x >> "$1/data"; sleep 0.1; done'
+    cal = changes(f'echo cal >> "$1/data"; [ -e paused ] || {{ {first}; }}')
+    on_slurm(recipe().add_step("cal", cal, ms="obs.ms"))
+    assert (data(), slurm.jobs()) == ("raw cal", {})
+
+
 def test_output_shows_while_the_job_runs(slurm, ninja):
     ninja.recipe('r = sh("echo early; while [ ! -e go ]; do sleep 0.1; done")')
     process = ninja.start(*RUN)

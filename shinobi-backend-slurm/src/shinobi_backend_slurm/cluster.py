@@ -50,6 +50,11 @@ class Row(NamedTuple):
         """Whether none of its processes is left, and it won't start again."""
         return self.state in _ENDS
 
+    @property
+    def purpose(self) -> tuple[str, str]:
+        """Its name and index, which a script that is submitted twice gives to two jobs."""
+        return self.name, self.id.partition("_")[2]
+
     def exit(self) -> Exit:
         """For a job that is over."""
         text, mishap = _ENDS[self.state]

@@ -150,11 +150,17 @@ class SlurmLauncher(LinkingLauncher):
         known = [(ticket.id, ticket) for ticket in tickets if ticket.id and not ticket.outcome]
         if gone := [job for job, ticket in known if job not in rows and not ticket.cancelled]:
             rows = cluster.accounted(gone) | rows
+        live = {row.purpose: row.id for row in rows.values() if not row.is_over}
         for job, ticket in known:
             row = rows.get(job)
             if row and not row.is_over:
                 self._seen[ticket] = now
                 self._watch(ticket, row)
+            elif row and row.purpose in live:
+                # Slurm took a submission after we had given it up, and that job may be writing.
+                cluster.cancel([live[row.purpose]])
+                if _left(ticket).get("requeued"):
+                    self._requeued.add(ticket)
             elif row or ticket.cancelled or now > self._seen[ticket] + _UNSEEN or _left(ticket):
                 ticket.outcome = self._exit(ticket, job, row)
                 del self._seen[ticket]
