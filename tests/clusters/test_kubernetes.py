@@ -95,7 +95,11 @@ def test_a_deleted_pod_is_tried_again_from_clean_data(ninja, namespace, monkeypa
     )
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
     url = f"/api/v1/namespaces/{namespace}/pods/{pod}/eviction"
+    # With the usual pause between queries, the pod is gone before the run asks.
+    process.send_signal(signal.SIGSTOP)
     kubectl("create", "--raw", url, "-f", "-", text=json.dumps(eviction))
+    wait_until(lambda: pod not in json.dumps(objects(namespace, "pods")), 90)
+    process.send_signal(signal.SIGCONT)
     assert "step 'cal' is tried again" in process.communicate(timeout=180)[0]
     assert (process.returncode, data()) == (0, "raw flag1 cal1")
 

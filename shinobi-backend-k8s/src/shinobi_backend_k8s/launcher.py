@@ -15,7 +15,7 @@ from shinobi.clusters import ClusterLauncher, CommandError, Ticket
 from shinobi.events import Usage
 from shinobi.exceptions import BackendError
 from shinobi_backend_k8s.cluster import KubernetesSite, Object, has_ended
-from shinobi_backend_k8s.manifests import manifest_of, name_of, script_of
+from shinobi_backend_k8s.manifests import STOPPED, manifest_of, name_of, script_of
 from shinobi_backend_k8s.runtime import PodRuntime
 from shinobi_backend_k8s.settings import KubernetesConfig
 
@@ -173,7 +173,9 @@ def _container(pod: Object) -> Object:
 def _exit_without_pod(ticket: Ticket) -> Exit:
     """A cluster may remove a pod that has ended before we ask about it."""
     with suppress(FileNotFoundError, ValueError):
-        return Exit(int(Path(f"{ticket.stem}.exit").read_text().split("\n")[0]), job=ticket.id)
+        if (end := Path(f"{ticket.stem}.exit").read_text().split("\n")[0]) == STOPPED:
+            return Exit(1, "its pod was evicted or deleted", job=ticket.id, mishap="preemption")
+        return Exit(int(end), job=ticket.id)
     return Exit(1, "its pod was deleted", job=ticket.id, mishap="node_failure")
 
 

@@ -14,6 +14,8 @@ from shinobi_backend_k8s.settings import KubernetesConfig
 # A Job's name is also a label of its pod, which holds 63 characters.
 _LONGEST = 63
 _GRACE_SECONDS = 5
+#: What a pod that was told to stop leaves in place of its exit code.
+STOPPED = "stopped"
 
 
 def name_of(job: Job, token: str, number: str) -> str:
@@ -30,7 +32,7 @@ def script_of(job: Job, stem: str) -> bytes:
         # A second pod for the same Job finds the file there, and runs nothing.
         f"set -C; exec >{path}.stdout 2>{path}.stderr; set +C",
         # As process 1, this shell is the only one to get the signal.
-        "trap 'stopped=yes; kill -TERM -1; wait' TERM; stopped=",
+        f"trap 'stopped={STOPPED}; kill -TERM -1; wait' TERM; stopped=",
         *(f"export {shlex.quote(f'{name}={value}')}" for name, value in job.env.items()),
         f"(cd {shlex.quote(job.cwd or '.')} && exec {shlex.join(job.argv)}) &",
         f"wait $!; code=$?; {{ echo ${{stopped:-$code}}; times; }} >{path}.exit; exit $code",
