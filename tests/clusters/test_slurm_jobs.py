@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from engines import use_engine
 from kit import changes, recipe, sh, wait_until, words
 from reduction import RECIPE_FILE, data, observe, ran, reduction, text
 from shinobi import Resources
+from shinobi.clusters import ClusterLauncher
 from shinobi.config import AppConfig
 from shinobi.exceptions import BackendError, CabRunError, ConfigLoadError
 
@@ -105,10 +107,13 @@ def scatter(count, script='echo "$1"'):
     return r.add_step("each", sh(script, {"n": "int"}), n=list(range(count)), scatter="n")
 
 
-def test_a_scatter_goes_in_arrays_and_needs_no_accounting(slurm):
-    assert on_slurm(scatter(24)).stdout.split() == [str(n) for n in range(24)]
-    # On a busy machine, the slices may not all be ready at one moment.
-    assert (slurm.calls("sbatch") <= 4, slurm.calls("sacct")) == (True, 0)
+def test_a_scatter_is_one_array_and_needs_no_accounting(slurm, monkeypatch):
+    # Each slice is slow to prepare, as on a busy file system.
+    submit = ClusterLauncher.submit
+    monkeypatch.setattr(ClusterLauncher, "submit", lambda *a: time.sleep(0.15) or submit(*a))
+    result = on_slurm(scatter(12, 'echo "$1" "$SLURM_ARRAY_TASK_COUNT"'))
+    assert result.stdout.splitlines() == [f"{n} 12" for n in range(12)]
+    assert (slurm.calls("sbatch"), slurm.calls("sacct")) == (1, 0)
 
 
 def test_jobs_in_flight_are_capped_and_not_by_max_workers(slurm):

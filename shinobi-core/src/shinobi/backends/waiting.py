@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 Steps = Coroutine[Any, None, _T]
+#: Those that are on their way to a job, which a launcher may wait for to submit them together.
+preparing: set[Steps[Any]] = set()
 
 
 @coroutine

@@ -14,7 +14,7 @@ from typing import Any
 from shinobi.backends import Exit, Job, Launcher, Sink
 from shinobi.backends.pairing import STREAMS
 from shinobi.backends.sites import Site
-from shinobi.backends.waiting import finish, result_of
+from shinobi.backends.waiting import finish, preparing, result_of
 from shinobi.config.clusters import ClusterConfig
 from shinobi.containers.leftovers import Note
 from shinobi.echo import say
@@ -140,10 +140,10 @@ class ClusterLauncher(Launcher):
             if self._note is None:
                 self._note = Note(self.token, self.site.address, self.spool)
             self._tickets[os.path.basename(handle.stem)] = handle
+            self._wake.set()
             if not self._is_serving:
                 self._is_serving = True
                 threading.Thread(target=self._serve, daemon=True).start()
-        self._wake.set()
         return await result_of(handle.done)
 
     def follow(self, handle: Ticket, sink: Sink) -> Exit:
@@ -172,7 +172,7 @@ class ClusterLauncher(Launcher):
 
     def _attend(self, pace: "_Pace") -> None:
         deadline, is_woken = time.monotonic() + _GATHERING, self._wake.is_set()
-        while self._wake.is_set() and time.monotonic() < deadline:
+        while (self._wake.is_set() or (is_woken and preparing)) and time.monotonic() < deadline:
             self._wake.clear()
             time.sleep(_QUIET)
         with self._lock:

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
-from shinobi.backends.waiting import Steps
+from shinobi.backends.waiting import Steps, preparing
 
 _THREADS = 4
 #: Is given a function that returns the coroutine's result, or raises its error.
@@ -27,6 +27,7 @@ class Crew:
 
     def run(self, steps: Steps[Any], then: Then) -> None:
         """Carry out the coroutine, and call `then`."""
+        preparing.add(steps)
         self._starting.put((steps, then))
 
     def _serve(self, queue: "SimpleQueue[tuple[Steps[Any], Then]]") -> None:
@@ -42,6 +43,8 @@ class Crew:
             end.set_result(stop.value)
         except BaseException as error:
             end.set_exception(error)
+        finally:
+            preparing.discard(steps)
         then(end.result)
 
 
