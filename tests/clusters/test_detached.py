@@ -41,6 +41,14 @@ def test_the_scripts_can_be_read_without_slurm(ninja, monkeypatch):
     assert (data(), claims()) == ("raw", [])
 
 
+def test_options_for_a_misspelt_step_are_pointed_out(ninja, monkeypatch):
+    ninja.recipe(RECIPE_FILE)
+    steps = {name: {"time": "9"} for name in ("imgae", "c*", "transform")}
+    monkeypatch.setenv("SHINOBI_SLURM__STEPS", json.dumps(steps))
+    warnings = [line for line in ninja("compile", "r.py:r").splitlines() if "warning" in line]
+    assert warnings == ["warning: slurm.steps: 'imgae' names no step here; is it for 'image'?"]
+
+
 def test_a_detached_run_equals_a_local_one_and_shares_its_cache(toy, ninja, slurm):
     assert "ninja status .shinobi/r/handle.json --watch" in ninja(
         *SUBMIT, "--cache", "--provenance"

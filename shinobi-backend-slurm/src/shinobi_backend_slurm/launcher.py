@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
@@ -18,6 +19,7 @@ from shinobi.backends import Exit, Job
 from shinobi.clusters import CommandError, LinkingLauncher, Links, Script, Ticket, patiently
 from shinobi.events import Usage
 from shinobi.exceptions import BackendError
+from shinobi.plan.overrides import step_pattern
 from shinobi_backend_slurm import cluster
 from shinobi_backend_slurm.cluster import Row, SlurmSite
 from shinobi_backend_slurm.directives import Request, arguments_of, request_of, script_text
@@ -71,6 +73,14 @@ class SlurmLauncher(LinkingLauncher):
 
     def software(self) -> str:
         return "\n".join(self.config.setup)
+
+    def review(self, steps: Sequence[str]) -> None:
+        # The settings serve other recipes too, so only a near miss is worth a word.
+        words = {word for step in steps for word in re.findall(r"[^.\[\]]+", step)}
+        for glob in self.config.steps:
+            if not any(map(step_pattern(glob).fullmatch, steps)):
+                if near := get_close_matches(glob.rpartition(".")[2], words, n=1, cutoff=0.75):
+                    self.warn(f"slurm.steps: {glob!r} names no step here; is it for {near[0]!r}?")
 
     def request(self, job: Job) -> Request:
         return request_of(job, self.config)

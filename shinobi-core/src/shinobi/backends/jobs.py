@@ -166,6 +166,9 @@ class Launcher(_Configured):
         """Take the settings of the run that will use this launcher."""
         self.settings = run.settings
 
+    def review(self, steps: Sequence[str]) -> None:
+        """Hear the names of a run's steps before any starts, to check settings that name them."""
+
     def retry(self, job: Job, ended: Exit) -> Job | None:
         """The job to try in place of one that ended in a mishap, if any."""
         return None

@@ -90,6 +90,7 @@ def _checked(replay: Replay, target: Target) -> Replay:
             problems.append(f"step {task.name!r} runs on {name}; drop that backend")
     if problems:
         raise RecipeNotOffloadableError.of(target.name, problems)
+    replay.launcher.review([task.name for task in replay.plan.tasks()])
     for task in () if replay.session.rehearsing else kinds.values():
         _check_tool(replay, task)
     return replay

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
+from shinobi.backends import PairedBackend
 from shinobi.engine.checks import describe_missing, missing_inputs
 from shinobi.engine.jobs import identify, tool_of
 from shinobi.engine.run import Call
@@ -27,6 +28,9 @@ def check_backends(plan: Plan, call: Call, *, tools: bool) -> None:
                 _check_backend(task, call, tools)
             except ShinobiError as error:
                 raise in_step(task.name, error) from None
+    for backend in map(call.run.backend, {name for _, name, _ in seen} if not call.parent else ()):
+        if isinstance(backend, PairedBackend) and not backend.launcher.local:
+            backend.launcher.review([task.name for task in plan.tasks()])
 
 
 def _check_backend(task: Task, call: Call, tools: bool) -> None:
