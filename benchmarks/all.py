@@ -16,7 +16,7 @@ from workloads import cold, ninja, snakemake, stimela
 
 PEERS = ("reference", "Stimela", "Snakemake")
 # Seconds after which a peer is stopped, and those above which it is timed only once.
-LIMIT, SLOW = 40, 3
+LIMIT, SLOW = 35, 3
 BARE_LOOP = "import subprocess\nfor _ in range(1000): subprocess.run(['/bin/true'])"
 MANY_RUNS = f"""
 import runpy
@@ -70,7 +70,8 @@ def start_up(ours, scratch):
 
 def steps(ours, scratch):
     chain, peers = everyone(ours, "chain:1000")
-    yield against("chain of 1,000 steps", chain, peers, 2.5, "reference")
+    # Snakemake's planner runs out of stack on such a chain.
+    yield against("chain of 1,000 steps", chain, [*peers[:2], None], 2.5, "reference")
     bare = cold(([ours / "python", "-c", BARE_LOOP], {}, {}))
     mine, loop, start = (t.seconds for t in race(chain, bare, cold(ninja(ours, "no_op")), rounds=7))
     work = f"the same, over a bare loop ({loop:.2f} s) plus start-up ({start:.2f} s)"

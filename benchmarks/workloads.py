@@ -17,14 +17,10 @@ def ninja(programs, shape, *options, command="run", **variables):
 
 
 def snakemake(shape):
-    kind, _, size = shape.partition(":")
-    last = f'"{size}.txt"' if kind == "chain" else f'expand("{{n}}.txt", n=range({size or 1}))'
-    before = 'lambda w: [f"{int(w.n) - 1}.txt"] * (w.n != "1")' if kind == "chain" else "[]"
     rules = f"""
 rule all:
-    input: {last}
+    input: expand("{{n}}.txt", n=range({shape.partition(":")[2] or 1}))
 rule touch:
-    input: {before}
     output: "{{n}}.txt"
     shell: "touch {{output}}"
 """
