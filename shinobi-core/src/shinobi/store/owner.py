@@ -3,10 +3,12 @@
 import os
 import time
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from shinobi.backends.sites import Address, site_at
 from shinobi.exceptions import BackendError
+
+if TYPE_CHECKING:
+    from shinobi.backends.sites import Address, Site
 
 _TRUSTED_SECONDS = 10
 _asked: dict[str, tuple[float, bool | None]] = {}
@@ -33,12 +35,19 @@ def _machine() -> tuple[str, str, str]:
     return os.uname().nodename, _read("/proc/sys/kernel/random/boot_id"), pids
 
 
-def _has_jobs(address: Address) -> bool | None:
+def site_of(address: "Address") -> "Site":
+    """Imported late, since listing runs needs no backend."""
+    from shinobi.backends.sites import site_at
+
+    return site_at(address)
+
+
+def _has_jobs(address: "Address") -> bool | None:
     """None if that can't be told. A scheduler isn't asked again at once, unless it said no."""
     key, now = repr(address), time.monotonic()
     if now > _asked.get(key, (0, None))[0]:
         try:
-            live = site_at(address).live()
+            live = site_of(address).live()
             if not (address["job"] in live if "job" in address else live):
                 return False
             _asked[key] = now + _TRUSTED_SECONDS, True
@@ -56,7 +65,7 @@ class Owner(NamedTuple):
     pid: int
     start: str
     #: Of the jobs. Its file "handed_over" ends the process's part; its "job" picks one of them.
-    address: Address | None = None
+    address: "Address | None" = None
 
     @classmethod
     def this_process(cls) -> "Owner":

@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from shinobi.backends.sites import site_at
 from shinobi.exceptions import BackendError, shortlist, unknown
 from shinobi.store import STORE
 from shinobi.store.journal import Record, StoreError, line_of, records_in
-from shinobi.store.owner import Owner
+from shinobi.store.owner import Owner, site_of
 
 _JOURNALS = f"{STORE}/journal"
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.\[\]#+-]|^\.")
@@ -73,7 +72,7 @@ class RunRecord(NamedTuple):
         if first and not last:
             if (owner := Owner(*first["owner"])).address and asks:
                 with suppress(BackendError):
-                    site_at(owner.address).fetch()
+                    site_of(owner.address).fetch()
                 last = _ends(run)[1]
             if not last and ((owner.address and not asks) or not owner.is_dead()):
                 status = "running"
