@@ -2,13 +2,14 @@
 
 import os
 import time
+from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shinobi.exceptions import BackendError
 
 if TYPE_CHECKING:
-    from shinobi.backends.sites import Address, Site
+    from shinobi.backends.sites import Site
 
 _TRUSTED_SECONDS = 10
 _asked: dict[str, tuple[float, bool | None]] = {}
@@ -35,14 +36,14 @@ def _machine() -> tuple[str, str, str]:
     return os.uname().nodename, _read("/proc/sys/kernel/random/boot_id"), pids
 
 
-def site_of(address: "Address") -> "Site":
+def site_of(address: Mapping[str, Any]) -> "Site":
     """Imported late, since listing runs needs no backend."""
     from shinobi.backends.sites import site_at
 
     return site_at(address)
 
 
-def _has_jobs(address: "Address") -> bool | None:
+def _has_jobs(address: Mapping[str, Any]) -> bool | None:
     """None if that can't be told. A scheduler isn't asked again at once, unless it said no."""
     key, now = repr(address), time.monotonic()
     if now > _asked.get(key, (0, None))[0]:
@@ -65,7 +66,7 @@ class Owner(NamedTuple):
     pid: int
     start: str
     #: Of the jobs. Its file "handed_over" ends the process's part; its "job" picks one of them.
-    address: "Address | None" = None
+    address: Mapping[str, Any] | None = None
 
     @classmethod
     def this_process(cls) -> "Owner":
