@@ -112,9 +112,12 @@ def test_what_a_step_used_is_set_beside_what_it_declared(ninja):
         r.add_step("burn", python, code={BURN!r}, resources=Resources(cpus=1))
         r.add_step("nap", sh("sleep 0.3"))
     """)
+    # The kernel starts ninja's own figure from the size of what started it.
+    ballast = b"x" * (200 * MIB)
     ninja("run", "r.py:r")
+    del ballast
     hog, burn, nap = latest().steps()
-    assert 140 * MIB < hog.used.peak_memory < 180 * MIB
+    assert 150 * MIB < hog.used.peak_memory < 180 * MIB
     assert 0.3 <= burn.used.cpu_seconds < 0.5
     assert nap.used.cpu_seconds < 0.05 < 0.3 <= nap.seconds
     # The kernel's own figure for it is ninja's size.

@@ -67,7 +67,7 @@ class Gauge:
         global _own_peak
         # A child's figure starts from our own peak, so only a higher one is the child's.
         if (largest := counted.ru_maxrss * _KIB) > _own_peak:
-            _own_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _KIB + _SLACK
+            _own_peak = _size(_read("/proc/self/status"), b"VmHWM") + _SLACK
         peak = max(self.peak, largest) if largest > _own_peak else self.peak
         return Usage(round(counted.ru_utime + counted.ru_stime, 3), peak or None)
 
