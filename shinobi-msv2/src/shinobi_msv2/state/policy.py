@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, field_validator
 
 from shinobi.declaration import Declaration
+from shinobi_msv2.state.errors import StateError
 
 
 class PrecisionPolicy(Declaration):
@@ -34,7 +35,6 @@ class PrecisionPolicy(Declaration):
 def policy_in(file: str | Path) -> dict[str, Any]:
     """The settings in a YAML or JSON file."""
     from shinobi.yaml_text import YamlError, read_yaml
-    from shinobi_msv2.state.records import StateError
 
     try:
         settings = read_yaml(Path(file))

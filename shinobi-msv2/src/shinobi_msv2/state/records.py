@@ -1,6 +1,5 @@
 """What the state store keeps as JSON, and what it returns."""
 
-from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -9,10 +8,10 @@ from uuid import UUID
 from pydantic import BaseModel, Field, ValidationError
 
 from shinobi.declaration import explain
-from shinobi.exceptions import ShinobiError
 from shinobi.store.owner import Owner
 from shinobi_msv2.inspection import DatasetDescriptor, Record
 from shinobi_msv2.state.codecs import LosslessProfile
+from shinobi_msv2.state.errors import StateError as StateError
 from shinobi_msv2.state.policy import PrecisionPolicy
 
 Id = Annotated[str, Field(pattern=r"^blake3:[0-9a-f]{64}$")]
@@ -22,17 +21,6 @@ Phase = Literal["planned", "writing", "validating", "ready", "committed", "faile
 #: The size and BLAKE3 of each file, by its relative path.
 Inventory = dict[str, tuple[int, str]]
 _Model = TypeVar("_Model", bound=BaseModel)
-
-
-class StateError(ShinobiError):
-    """A refusal. Its `code` is for programs, and `details` may name a file, table or column."""
-
-    def __init__(self, code: str, message: str, *, details: Mapping[str, Any] | None = None):
-        super().__init__(code, message)
-        self.code, self.message, self.details = code, message, dict(details or {})
-
-    def __str__(self) -> str:
-        return self.message
 
 
 class LogicalState(Record):
