@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module, util
-from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
@@ -21,6 +20,7 @@ from shinobi.exceptions import (
     shortlist,
     unknown,
 )
+from shinobi.fresh_loader import FreshLoader
 from shinobi.plugins import offers
 from shinobi.schema.scope import Scope
 from shinobi.schema.stepref import StepRef
@@ -136,17 +136,10 @@ def _load_file(path: Path) -> ModuleType:
     # Under its own name where that is free, so that its helpers can import it, and pickle find it.
     taken = path.stem in sys.modules or path.stem in sys.stdlib_module_names
     name = f"{path.stem}_target" if taken else path.stem
-    loader = _FreshLoader(name, str(path.resolve()))
+    loader = FreshLoader(name, str(path.resolve()))
     module = sys.modules[name] = util.module_from_spec(util.spec_from_loader(name, loader))  # type: ignore[arg-type]
     loader.exec_module(module)
     return module
-
-
-class _FreshLoader(SourceFileLoader):
-    """Never uses bytecode, which misses an edit that keeps the size and the second."""
-
-    def path_stats(self, path: str) -> dict[str, float]:
-        raise OSError
 
 
 def _load_module(name: str) -> ModuleType:

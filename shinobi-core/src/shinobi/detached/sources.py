@@ -8,13 +8,14 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import decode_source, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
 from shinobi.cache.code import analysis, is_project_file
 from shinobi.detached.listings import Listings
+from shinobi.fresh_loader import FreshLoader
 from shinobi.plugins import manager
 
 #: A larger file that a recipe reads is data.
@@ -124,13 +125,9 @@ class Sources:
         return spec_from_file_location(name, file, loader=_CopyLoader(name, file))
 
 
-class _CopyLoader(SourceFileLoader):
+class _CopyLoader(FreshLoader):
     def get_data(self, path: str) -> bytes:
         return Path(path).read_bytes()
-
-    def path_stats(self, path: str) -> dict[str, float]:
-        """So that no bytecode is used."""
-        raise OSError
 
 
 def _opener(files: dict[str, bytes]) -> Callable[..., Any]:
