@@ -190,6 +190,24 @@ def test_no_container_is_left_behind_or_still_writes(engine, ninja, how, workspa
     assert os.listdir(".shinobi/tmp") == []
 
 
+def test_a_container_is_stopped_though_podman_is_still_starting_it(ninja, monkeypatch, tmp_path):
+    podman = use_engine("podman", monkeypatch)
+    slow = tmp_path / "runc"
+    slow.write_text(
+        '#!/bin/sh\nPATH=/usr/sbin:$PATH runc "$@" || exit\n[ $1 != start ] || sleep 60'
+    )
+    slow.chmod(0o755)
+    settings = Path(os.environ["CONTAINERS_CONF"]).read_text()
+    (tmp_path / "slow.conf").write_text(f'{settings}[engine.runtimes]\nrunc = ["{slow}"]\n')
+    monkeypatch.setenv("CONTAINERS_CONF", str(tmp_path / "slow.conf"))
+    ninja.recipe(f'r = sh("touch began; sleep 100 # {tmp_path}", image="{podman.image}")')
+    process = ninja.start("--backend", "podman", "run", "r.py:r")
+    wait_until(Path("began").exists)
+    process.terminate()
+    assert process.wait(60) == 143
+    assert str(tmp_path) not in podman.containers()
+
+
 def test_a_cab_without_an_image_is_refused_before_anything_runs(engine):
     r = recipe().add_step("a", sh("touch ran", image=engine.image)).add_step("b", sh("true"))
     with pytest.raises(BackendError, match=r"step 'b': it has no image"):

@@ -177,6 +177,11 @@ class PodmanRuntime(DockerRuntime):
     name = "podman"
     also_known_as = ("docker",)
 
+    def command(self, job: Job, launch: Launch) -> tuple[list[str], dict[str, str]]:
+        argv, env = super().command(job, launch)
+        # Until it forwards signals, podman exits with 0 on SIGTERM, and its container runs on.
+        return ["/bin/sh", "-c", 'trap "exit 143" TERM; "$@"', "sh", *argv], env
+
     def _host(self) -> str | None:
         return os.environ.get("CONTAINER_HOST")
 
