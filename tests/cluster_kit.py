@@ -5,9 +5,12 @@ import os
 import shutil
 import signal
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 from kit import wait_until
+
+TESTBED = Path(__file__).parents[1] / ".ci/testbed"
 
 
 class Slurm:
@@ -48,6 +51,18 @@ class Slurm:
 
     def control(self, *arguments):
         subprocess.run(["scontrol", *arguments], check=True)
+
+    @contextmanager
+    def without_accounting(self):
+        """slurmdbd is ended, not suspended: then any other test's requeue would hang slurmctld."""
+        state = Path(os.environ["TESTBED_SLURM"])
+        daemon = int((state / "slurmdbd.proc").read_text().split()[0])
+        os.kill(daemon, signal.SIGKILL)
+        try:
+            wait_until(lambda: subprocess.run(self.real["sacct"], capture_output=True).returncode)
+            yield
+        finally:
+            subprocess.run([TESTBED / "slurm", "up"], check=True)
 
 
 def until_paused(seconds=120):

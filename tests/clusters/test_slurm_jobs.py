@@ -174,12 +174,8 @@ def test_a_job_that_squeue_does_not_list_needs_no_sacct(slurm, sacct):
 
 
 def test_jobs_run_while_accounting_is_down(slurm):
-    daemon = int(Path(os.environ["TESTBED_SLURM"], "slurmdbd.proc").read_text().split()[0])
-    os.kill(daemon, signal.SIGSTOP)
-    try:
+    with slurm.without_accounting():
         assert on_slurm(sh("echo fine")).stdout == "fine\n"
-    finally:
-        os.kill(daemon, signal.SIGCONT)
 
 
 def paused_in_cal(ninja, *more, **options):
