@@ -96,7 +96,8 @@ class Supervision:
         session = transaction.session
         for path in dict.fromkeys(session.dataset_around(path) or path for path in strict):
             if transaction.footprint.datasets.get(path) is False:
-                self._readings.append(Reading(session, path, self._attempt.task.name))
+                name, alone = self._attempt.task.name, not session.run.within
+                self._readings.append(Reading(session, path, name, alone=alone))
         for target in targets_of(self._attempt.task):
             # If it can't be made, the step says so.
             with suppress(OSError):

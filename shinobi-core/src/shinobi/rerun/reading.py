@@ -11,9 +11,12 @@ if TYPE_CHECKING:
 
 
 class Reading:
-    """Begins with the version that is on disk."""
+    """Begins with the version that is on disk. Only if `alone` is a change undone.
 
-    def __init__(self, session: "Session", path: str, step: str) -> None:
+    That says that no other process of the run may be at the data.
+    """
+
+    def __init__(self, session: "Session", path: str, step: str, *, alone: bool) -> None:
         self._session, self._path, self._step = session, path, step
         self._chain = chain = session.chains[path]
         with chain.lock:
@@ -21,8 +24,7 @@ class Reading:
             self._tree, self._obstacle = chain.dataset.tree, chain.obstacle
             self._edits = chain.dataset.state.get("edits", 0)
         mode = session.run.settings.cache.snapshots.mode
-        # The jobs of a detached run can't tell whether another is still at the data.
-        self._may_undo = mode != "off" and not session.run.within
+        self._may_undo = mode != "off" and alone
         self._standby = Standby(path, self._tree if self._may_undo else {}, reflink=mode != "copy")
 
     def note_companions(self) -> None:
