@@ -19,9 +19,27 @@ from shinobi.config.layers import with_plugin_sections
 from shinobi.hooks import Hooks
 
 PUBLIC = (Path(__file__).parent.parent / "tests/data/public-names.txt").read_text().split()
-# Modules that are public whole: what plugins and tests are written with.
-KIT = "backends cabs clusters containers events exceptions flavours lifecycle testing wranglers"
-KIT += " store.history store.words"
+
+
+def plugin_api():
+    """The names in each module that the tables of plugin-api.md list."""
+    text, listed = Path(__file__).with_name("plugin-api.md").read_text(), {}
+    for path, names in re.findall(r"(?m)^\| `(shinobi[\w.]*)` \|(.*?)\|", text):
+        module = import_module(path)
+        own = (n for n, v in vars(module).items() if inspect.getmodule(v) is module and n[0] != "_")
+        found = set(re.findall(r"`(\w+)`", names))
+        listed[path] = (
+            found.union(getattr(module, "__all__", own)) if names.startswith(" all") else found
+        )
+    return listed
+
+
+def public_names():
+    """By module: those for recipes, and those for plugins."""
+    modules = plugin_api()
+    for module, _, name in (each.rpartition(".") for each in PUBLIC):
+        modules.setdefault(module, set()).add(name)
+    return modules
 
 
 def commands(command=ninja, parent=None, name="ninja"):
@@ -61,19 +79,13 @@ def hooks():
 
 def api():
     yield "# Python API\n"
-    modules = {}
-    for module, _, name in (each.rpartition(".") for each in PUBLIC):
-        modules.setdefault(module, set()).add(name)
-    for path in ("shinobi", *(f"shinobi.{name}" for name in KIT.split())):
-        module = import_module(path)
-        own = (n for n, v in vars(module).items() if inspect.getmodule(v) is module and n[0] != "_")
-        modules.setdefault(path, set()).update(getattr(module, "__all__", own))
+    modules = public_names()
     for path, names in sorted(modules.items()):
         module, top = import_module(path), modules["shinobi"] if path != "shinobi" else ()
         yield f"## `{path}`\n\n{_prose(module)}\n"
         for name in sorted(names):
             yield f"### `{name}`\n"
-            if name in top:
+            if name in top and getattr(module, name) is getattr(import_module("shinobi"), name):
                 yield f"The same as [`shinobi.{name}`](#{name.lower()}).\n"
             else:
                 yield from _entry(name, getattr(module, name))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import pluggy
 
@@ -28,7 +28,7 @@ class LazyCommand(NamedTuple):
     summary: str
 
 
-class Hooks:
+class Hooks(Protocol):
     """The specifications. No two plugins may offer the same name through one hook."""
 
     @hookspec
@@ -36,32 +36,26 @@ class Hooks:
         self,
     ) -> "Iterable[type[Backend | Runtime | Launcher]] | Mapping[str, str]":
         """Offer backends, runtimes and launchers: classes, or by name each "module:Class"."""
-        raise NotImplementedError
 
     @hookspec
     def shinobi_sites(self) -> "Iterable[type[Site]]":
         """Offer ways to find and stop a run's jobs from another process, each under its `name`."""
-        raise NotImplementedError
 
     @hookspec
     def shinobi_wranglers(self) -> "Mapping[str, type[Action]]":
         """Offer wrangler actions, by the word that a cab's action begins with."""
-        raise NotImplementedError
 
     @hookspec
     def shinobi_flavours(self) -> "Mapping[str, type[Flavour]]":
         """Offer ways to run a cab whose command is not a program, by the cab's `flavour`."""
-        raise NotImplementedError
 
     @hookspec
     def shinobi_loaders(self) -> "Mapping[str, Callable[[Path], Mapping[str, Scope]]]":
         """Offer readers of cab files, by suffix. Each gives the cabs of a file, by name."""
-        raise NotImplementedError
 
     @hookspec
     def shinobi_dynamic_schemas(self) -> Mapping[str, Path]:
         """Offer YAML files that stand in for the functions that cabs name as `dynamic_schema`."""
-        raise NotImplementedError
 
     @hookspec(firstresult=True)
     def shinobi_dataset_lifecycle(self, path: str) -> "Lifecycle | None":
@@ -74,12 +68,10 @@ class Hooks:
     @hookspec
     def shinobi_commands(self) -> Mapping[str, LazyCommand]:
         """Offer subcommands of `ninja`. Each is imported only when it is used."""
-        raise NotImplementedError
 
     @hookspec
     def shinobi_settings(self) -> "Mapping[str, type[BaseModel]]":
         """Offer sections of the configuration. Read one with `settings.section(Model)`."""
-        raise NotImplementedError
 
     @hookspec
     def shinobi_event(self, event: "Event") -> None:

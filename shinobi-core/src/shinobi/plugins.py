@@ -22,17 +22,6 @@ _BUILT_IN = {
     "commands": "shinobi.cli.plugin",
 }
 
-# Only for advice: what the standard plugins offer, for when one of them is not installed.
-_STANDARD = {
-    "shinobi-backend-apptainer": {"backend": "apptainer singularity"},
-    "shinobi-backend-docker": {"backend": "docker podman"},
-    "shinobi-backend-k8s": {"backend": "kubernetes"},
-    "shinobi-backend-slurm": {"backend": "slurm", "command": "compile"},
-    "shinobi-backend-ssh": {"backend": "ssh", "option": "--remote"},
-    "shinobi-loaders": {"command": "cab cabs download"},
-    "shinobi-msv2": {"command": "ms state"},
-    "shinobi-report": {"command": "report"},
-}
 _NEEDS_CORE = r"(?im)^Requires-Dist: *shinobi[-_.]core\b(?![-.])(?:\[.*?\])?(.*)"
 
 
@@ -139,9 +128,13 @@ def _described(plugin: str) -> str:
 
 def not_offered(kind: str, name: str, known: Collection[str]) -> str:
     """Say that there is no such "backend" or "command", and which package has it, if one does."""
-    for part in set(name.split("+")).difference(known):
-        for package, offered in _STANDARD.items():
-            if part in offered.get(kind, "").split():
+    import tomllib
+    from importlib.resources import files
+
+    standard = tomllib.loads((files("shinobi") / "standard_plugins.toml").read_text("utf-8"))
+    for part in (part for part in name.split("+") if part not in known):
+        for package, offered in standard.items():
+            if part in offered.get(kind, ()):
                 return f"the {kind} {part!r} {_needs(package)}"
     return unknown(kind, name, known)
 

@@ -5,7 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from shinobi.cli.upkeep import as_recorded, chosen_datasets, each_claimed, known_datasets, new_run
+from shinobi.cli.upkeep import (
+    as_recorded,
+    chosen_datasets,
+    current_settings,
+    each_claimed,
+    known_datasets,
+)
 from shinobi.exceptions import ParameterError, shortlist, unknown
 from shinobi.rerun.choices import names_pattern
 from shinobi.resources import format_size, parse_size
@@ -21,7 +27,7 @@ from shinobi.store.records import PRESENT, Records, recipes_in
 @click.pass_context
 def cache(ctx: click.Context, cache_dir: str | None) -> None:
     """Check, shrink or invalidate the step cache and the snapshots."""
-    ctx.obj = os.path.expanduser(cache_dir or new_run().settings.cache.dir)
+    ctx.obj = os.path.expanduser(cache_dir or current_settings().cache.dir)
 
 
 @cache.command()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from shinobi.cli.upkeep import as_recorded, each_claimed, known_datasets, new_run
+from shinobi.cli.upkeep import as_recorded, current_settings, each_claimed, known_datasets
 from shinobi.cli.workspace import all_claims
 from shinobi.resources import format_size
 from shinobi.store import STORE, aside, durable, eviction, runs
@@ -21,7 +21,7 @@ def clean(dry_run: bool, cache: bool, kept: bool) -> None:
 
     The starting data of a dataset goes only with: ninja cache evict --force
     """
-    verb, settings = "would remove" if dry_run else "removed", new_run().settings
+    verb, settings = "would remove" if dry_run else "removed", current_settings()
     # A killed run's journal is needed until it has been cleaned up after.
     busy = {claim.run for claim in all_claims()}
     busy.update(run for run in runs.run_ids() if runs.RunRecord.read(run).status == "running")

@@ -5,7 +5,7 @@ import time
 import click
 
 from shinobi.cli.records import print_table
-from shinobi.cli.upkeep import as_recorded, chosen_datasets, claimed
+from shinobi.cli.upkeep import as_recorded, chosen_datasets, current_settings, keeping
 from shinobi.exceptions import RerunError, unknown
 from shinobi.resources import format_size
 from shinobi.store.dataset import FOUND, Dataset, recipe_of
@@ -44,7 +44,8 @@ def history(path: str) -> None:
 )
 def restore(path: str, wanted: str) -> None:
     """Put PATH back as STEP last left it. Its present state is saved first."""
-    with claimed(*chosen_datasets([path])) as dataset:
+    with keeping("ninja", current_settings()) as keeper:
+        dataset = keeper.open(*chosen_datasets([path]))
         version, present = _find(dataset, wanted), dataset.head
         if not dataset.can_reach(version):
             raise RerunError(f"{wanted} has no snapshot; ninja history {path} shows those that do")

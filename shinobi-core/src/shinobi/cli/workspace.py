@@ -4,9 +4,9 @@ import os
 
 import click
 
-from shinobi.cli.upkeep import as_recorded, each_claimed, known_datasets, new_run
+from shinobi.cli.upkeep import as_recorded, current_settings, each_claimed, keeping, known_datasets
 from shinobi.exceptions import RerunError, shortlist, unknown
-from shinobi.rerun.holdings import Holdings, sweep_containers
+from shinobi.rerun.holdings import sweep_containers
 from shinobi.resources import format_size
 from shinobi.store import STORE, aside, durable
 from shinobi.store.claims import Claim, claims_in
@@ -32,11 +32,8 @@ def recover_from(run: str) -> None:
 
 def _reconcile(datasets: list[str]) -> int:
     sweep_containers(os.getcwd())
-    holdings = Holdings(new_run(), "ninja", dry=False)
-    try:
-        holdings.acquire(dict)
-    finally:
-        holdings.release()
+    with keeping("ninja", current_settings()) as keeper:
+        keeper.tidy()
     return sum(1 for _ in each_claimed(datasets))
 
 
