@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 class Declaration(BaseModel):
-    """A model that refuses unknown keys, and builds its validator on first use."""
+    """A model that refuses unknown keys, and builds its validator on first use.
+
+    Defaults are plain values, which pydantic copies. It would inspect a factory at each use.
+    """
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_origin
 
 from pydantic import BaseModel, Field, ValidationError, create_model
 from pydantic_settings import (
@@ -117,7 +117,7 @@ def _variable(keys: tuple[Any, ...]) -> str:
 def _variables(model: type[BaseModel], *above: str) -> Iterator[tuple[str, bool]]:
     """Each variable's name, and whether it is a mapping whose keys may follow it."""
     for key, field in model.model_fields.items():
-        yield _variable((*above, key)), field.default_factory is dict
+        yield _variable((*above, key)), get_origin(field.annotation) is dict
         if inner := _subsection(model, key):
             yield from _variables(inner, *above, key)
 

@@ -1,4 +1,7 @@
-"""Every setting, with its default. `docs/configuration.md` explains them."""
+"""Every setting, with its default. `docs/configuration.md` explains them.
+
+Defaults are made by `model_construct`, since building validators would be most of a short run.
+"""
 
 import os
 from typing import Any, Literal, TypeVar
@@ -22,23 +25,18 @@ from shinobi.resources import ResourceBudget, parse_size
 _Section = TypeVar("_Section", bound=BaseModel)
 
 
-def _section(model: type[Declaration]) -> Any:
-    # Defaults need no validator, and building one would be most of a short run.
-    return Field(default_factory=lambda: model.model_construct())
-
-
 class VenvConfig(Declaration):
     """The virtualenv of steps that name none, and short names for others."""
 
     default: str | None = None
-    envs: dict[str, str] = Field(default_factory=dict)
+    envs: dict[str, str] = Field(default={})
 
 
 class ImagesConfig(Declaration):
     """Where images come from."""
 
-    overrides: dict[str, str] = Field(default_factory=dict)
-    dirs: list[str] = Field(default_factory=list)
+    overrides: dict[str, str] = Field(default={})
+    dirs: list[str] = Field(default=[])
     cache_dir: str = "~/.cache/shinobi/images"
     pull: Literal["newer", "missing", "never"] = "newer"
 
@@ -51,10 +49,10 @@ class ImagesConfig(Declaration):
 class ContainersConfig(Declaration):
     """What every container gets besides what its step declares."""
 
-    mounts: list[str] = Field(default_factory=list)
-    env: dict[str, str] = Field(default_factory=dict)
-    pass_env: list[str] = Field(default_factory=list)
-    arguments: dict[str, list[str]] = Field(default_factory=dict)
+    mounts: list[str] = Field(default=[])
+    env: dict[str, str] = Field(default={})
+    pass_env: list[str] = Field(default=[])
+    arguments: dict[str, list[str]] = Field(default={})
 
 
 class BackendConfig(Declaration):
@@ -63,9 +61,9 @@ class BackendConfig(Declaration):
     default: str = "native"
     run_as_host_user: bool = True
     scratch_dir: str = ".shinobi/tmp"
-    venv: VenvConfig = _section(VenvConfig)
-    images: ImagesConfig = _section(ImagesConfig)
-    containers: ContainersConfig = _section(ContainersConfig)
+    venv: VenvConfig = VenvConfig.model_construct()
+    images: ImagesConfig = ImagesConfig.model_construct()
+    containers: ContainersConfig = ContainersConfig.model_construct()
 
     def scratch_directory(self) -> str:
         """`scratch_dir`, as a real path."""
@@ -76,7 +74,7 @@ class ExecutionConfig(Declaration):
     """How much runs at once."""
 
     max_workers: PositiveInt = 1
-    resources: ResourceBudget = _section(ResourceBudget)
+    resources: ResourceBudget = ResourceBudget.model_construct()
     enforce_resources: Literal["auto", "always", "never"] = "auto"
     clear_stale_outputs: bool = True
 
@@ -99,7 +97,7 @@ class CacheConfig(Declaration):
 
     enabled: bool = False
     dir: str = ".shinobi/cache"
-    snapshots: SnapshotConfig = _section(SnapshotConfig)
+    snapshots: SnapshotConfig = SnapshotConfig.model_construct()
     content_sample: bool = False
 
 
@@ -146,13 +144,13 @@ class Settings(Declaration):
     # The extras are the plugins' sections.
     model_config = ConfigDict(extra="allow")
 
-    backend: BackendConfig = _section(BackendConfig)
-    execution: ExecutionConfig = _section(ExecutionConfig)
-    log: LogConfig = _section(LogConfig)
-    cache: CacheConfig = _section(CacheConfig)
-    state: StateConfig = _section(StateConfig)
-    provenance: ProvenanceConfig = _section(ProvenanceConfig)
-    sandbox: SandboxConfig = _section(SandboxConfig)
+    backend: BackendConfig = BackendConfig.model_construct()
+    execution: ExecutionConfig = ExecutionConfig.model_construct()
+    log: LogConfig = LogConfig.model_construct()
+    cache: CacheConfig = CacheConfig.model_construct()
+    state: StateConfig = StateConfig.model_construct()
+    provenance: ProvenanceConfig = ProvenanceConfig.model_construct()
+    sandbox: SandboxConfig = SandboxConfig.model_construct()
 
     def section(self, model: type[_Section]) -> _Section:
         """The section that a plugin offers as `model`, through `shinobi_settings`."""

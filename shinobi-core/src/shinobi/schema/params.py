@@ -26,7 +26,7 @@ class Policies(Declaration):
     """How a cab spells its parameters on the command line. See `docs/cabs.md`."""
 
     prefix: str = "--"
-    replace: dict[str, str] = Field(default_factory=dict)
+    replace: dict[str, str] = Field(default={})
     list_sep: str = ","
     repeat_list: bool = False
     key_value: bool = False

@@ -56,12 +56,12 @@ class LoopRef:
 class Recipe(Scope):
     """A declared graph of steps. Its methods add to it; nothing runs until it is called."""
 
-    steps: list[StepRef] = Field(default_factory=list)
-    output_wiring: dict[str, Any] = Field(default_factory=dict)
+    steps: list[StepRef] = Field(default=[])
+    output_wiring: dict[str, Any] = Field(default={})
     max_workers: int | None = Field(default=None, ge=1)
 
-    _places: dict[str, int] = PrivateAttr(default_factory=dict)
-    _loops: dict[str, LoopRef] = PrivateAttr(default_factory=dict)
+    _places: dict[str, int] = PrivateAttr(default={})
+    _loops: dict[str, LoopRef] = PrivateAttr(default={})
 
     @property
     def inputs(self) -> Proxy:

@@ -31,15 +31,15 @@ class Scope(Declaration):
     backend: str | None = None
     image: str | None = None
     venv: str | None = None
-    input_mutability: dict[str, Mutability] = Field(default_factory=dict)
-    field_meta: dict[str, ParamMeta] = Field(default_factory=dict)
-    dataset_accesses: list[DatasetAccess] = Field(default_factory=list)
-    derived_reads: dict[str, DerivedRead] = Field(default_factory=dict)
+    input_mutability: dict[str, Mutability] = Field(default={})
+    field_meta: dict[str, ParamMeta] = Field(default={})
+    dataset_accesses: list[DatasetAccess] = Field(default=[])
+    derived_reads: dict[str, DerivedRead] = Field(default={})
     cache: bool | None = None
     cache_dir: str | None = None
     sandbox: bool | None = None
-    harvest: list[str] = Field(default_factory=list)
-    scratch: list[str] = Field(default_factory=list)
+    harvest: list[str] = Field(default=[])
+    scratch: list[str] = Field(default=[])
     resources: Resources | None = None
     resolver: InstanceOf[Resolver] | None = Field(default=None, exclude=True, repr=False)
 
@@ -127,15 +127,15 @@ class Cab(Scope):
     """One command, and the rules that turn typed inputs into its arguments."""
 
     command: str
-    args: list[str] = Field(default_factory=list)
+    args: list[str] = Field(default=[])
     flavour: str = "binary"
-    flavour_options: dict[str, Any] = Field(default_factory=dict)
-    policies: Policies = Field(default_factory=Policies.model_construct)
-    input_patterns: list[ParamPattern] = Field(default_factory=list)
-    output_patterns: list[ParamPattern] = Field(default_factory=list)
-    wranglers: dict[str, list[str]] = Field(default_factory=dict)
-    env: dict[str, str] = Field(default_factory=dict)
-    backend_settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    flavour_options: dict[str, Any] = Field(default={})
+    policies: Policies = Policies.model_construct()
+    input_patterns: list[ParamPattern] = Field(default=[])
+    output_patterns: list[ParamPattern] = Field(default=[])
+    wranglers: dict[str, list[str]] = Field(default={})
+    env: dict[str, str] = Field(default={})
+    backend_settings: dict[str, dict[str, Any]] = Field(default={})
 
     @model_validator(mode="after")
     def _check_write_paths(self) -> Self:

@@ -47,10 +47,10 @@ class StepRef(Declaration):
     name: str = Field(min_length=1)
     step: InstanceOf[Scope]
     func: Callable[..., Any] | None = None
-    wiring: dict[str, Any] = Field(default_factory=dict)
-    params: dict[str, Any] = Field(default_factory=dict)
+    wiring: dict[str, Any] = Field(default={})
+    params: dict[str, Any] = Field(default={})
     scatter: ScatterSpec | None = None
-    after: list[str] = Field(default_factory=list)
+    after: list[str] = Field(default=[])
     loop: LoopIteration | None = None
 
     def __call__(self, /, **arguments: Any) -> "StepResult":
