@@ -12,12 +12,12 @@ from typing import Any
 from pydantic import Field
 
 from shinobi import Cab
+from shinobi.cache.imports import files_behind, imports_in, search_path
 from shinobi.declaration import Declaration
 from shinobi.exceptions import ParameterError, unknown
 from shinobi.flavours import Flavour
 from shinobi.schema.params import NO_META
 from shinobi.wranglers import MAX_LINE
-from shinobi_flavours.modules import files_of, search_path
 from shinobi_flavours.parameters import options_of, parameters, words
 
 # The runner escapes "#" in values, so none of them can hold this.
@@ -71,7 +71,7 @@ class _Python(Flavour):
         if on_host:
             search += search_path(self._interpreter(), {**os.environ, **self.cab.env})
         code = [self._code(values), *options.pre_commands.values(), *options.post_commands.values()]
-        return files_of(filter(None, code), list(map(os.path.abspath, search)))
+        return files_behind((name for text in code for name in imports_in(text or "")), search)
 
     @abstractmethod
     def _code(self, values: Mapping[str, Any]) -> str:

@@ -2,6 +2,13 @@
 
 from typing import Any, Self
 
+from xxhash import xxh3_64_hexdigest
+
+
+def brief_hash(*values: Any) -> str:
+    """Of plain data."""
+    return xxh3_64_hexdigest(repr(values).encode(errors="backslashreplace"))
+
 
 class ProvenanceKey(str):
     """A cache key that also knows which output of its step it stands for."""

@@ -1,26 +1,28 @@
 """Digests of values, and of a function with the helpers and constants that it uses."""
 
-import dis
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
-from functools import cache, lru_cache, partial
-from importlib.machinery import PathFinder
+from functools import cache, partial
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, get_args
 
 from pydantic import BaseModel
 from xxhash import xxh3_64_hexdigest
 
-_ATOMS = (str, int, float, complex, type(None), PurePath, range)
-_INSTALLED = (
-    sysconfig.get_path("stdlib") + os.sep,
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+from shinobi.cache import brief_hash
+from shinobi.cache.imports import (
+    absolute_names,
+    analysis,
+    is_project_file,
+    modules_behind,
+    source_analysis,
 )
+
+_ATOMS = (str, int, float, complex, type(None), PurePath, range)
 _MAX_DEPTH = 100
 # Python 3.14 keeps a class's hints in a function that encloses all its attributes, addresses too.
 _LAZY_HINTS = ("__annotate_func__", "__annotate__", "__annotations_cache__")
@@ -33,19 +35,15 @@ class OpaqueError(Exception):
 def value_digest(value: Any) -> str:
     """Of a step's input. Raises OpaqueError."""
     walker = _Walker("", strict=True)
-    return _digest(walker.describe(value), walker.finish())
+    return brief_hash(walker.describe(value), walker.finish())
 
 
 def code_digests(function: Any, scope: Any) -> dict[str, str]:
     """By name, of `function` and each helper and constant that it uses, however indirectly."""
     walker = _Walker((getattr(function, "__module__", None) or "").partition(".")[0], strict=False)
-    walker.parts["its function"] = _digest(walker.describe(function))
-    walker.parts["its declaration"] = _digest(walker.describe(scope))
+    walker.parts["its function"] = brief_hash(walker.describe(function))
+    walker.parts["its declaration"] = brief_hash(walker.describe(scope))
     return walker.finish()
-
-
-def _digest(*parts: Any) -> str:
-    return xxh3_64_hexdigest(repr(parts).encode(errors="backslashreplace"))
 
 
 class _Walker:
@@ -55,7 +53,7 @@ class _Walker:
         self._package, self._strict = package, strict
         self.parts: dict[str, str] = {}
         self._pending: list[FunctionType | type] = []
-        self._seen: set[int | str] = set()
+        self._seen: set[int] = set()
         self._inside: set[int] = set()
 
     def finish(self) -> dict[str, str]:
@@ -69,7 +67,7 @@ class _Walker:
         return self.parts
 
     def _add(self, name: str, description: Any) -> None:
-        digest = _digest(description)
+        digest = brief_hash(description)
         while self.parts.setdefault(name, digest) != digest:
             name += "'"
 
@@ -173,31 +171,11 @@ class _Walker:
                 if value not in modules:
                     modules.append(value)
                     queue += [(f"{name}.{n}", vars(value)[n]) for n in names if n in vars(value)]
-        self._imports(imports, function.__globals__.get("__package__") or "")
-
-    def _imports(self, imports: tuple[tuple[int, str], ...], package: str) -> None:
-        """A module that is imported inside a function counts with all its text."""
-        for level, name in imports:
-            base = package.rsplit(".", level - 1)[0] if level else ""
-            module, search = "", None
-            for part in filter(None, f"{base}.{name}".split(".")):
-                module = f"{module}.{part}".lstrip(".")
-                spec = PathFinder.find_spec(part, search)
-                if spec is None or (spec.origin and not is_project_file(spec.origin)):
-                    break
-                if spec.origin and spec.origin.endswith(".py") and module not in self._seen:
-                    self._seen.add(module)
-                    is_package = spec.submodule_search_locations is not None
-                    self._source(
-                        spec.origin, module, module if is_package else module.rpartition(".")[0]
-                    )
-                search = list(spec.submodule_search_locations or ())
-
-    def _source(self, path: str, module: str, package: str) -> None:
-        with open(path, "rb") as file, suppress(SyntaxError):
-            code, _, imports = analysis(_compiled(file.read()))
-            self._add(f"the module {module}", code)
-            self._imports(imports, package)
+        # A module that is imported inside a function counts with all its text.
+        package = function.__globals__.get("__package__") or ""
+        for module in modules_behind(absolute_names(imports, package)):
+            if module.source is not None and (code := source_analysis(module.source)[0]):
+                self._add(f"the module {module.name}", code)
 
 
 def is_project_module(module: str | None, package: str) -> bool:
@@ -226,42 +204,8 @@ def _types_in(annotation: Any) -> Any:
     )
 
 
-@lru_cache(maxsize=256)
-def _compiled(source: bytes) -> CodeType:
-    return compile(source, "<module>", "exec", dont_inherit=True)
-
-
-@lru_cache(maxsize=4096)
-def analysis(code: CodeType) -> tuple[str, tuple[str, ...], tuple[tuple[int, str], ...]]:
-    """A digest that ignores comments and layout, the names that are used, and what is imported."""
-    steps: list[Any] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
-    names, imports = dict.fromkeys(code.co_names), list[tuple[int, str]]()
-    constants: list[Any] = [0, None]
-    for each in dis.get_instructions(code):
-        argument = each.argval
-        if isinstance(argument, CodeType):
-            argument, inner_names, inner_imports = analysis(argument)
-            names |= dict.fromkeys(inner_names)
-            imports += inner_imports
-        elif each.opname == "IMPORT_NAME":
-            level, members = constants[-2:]
-            imports += [(level, f"{argument}.{member}") for member in members or [""]]
-        elif each.opname == "KW_NAMES":
-            argument = code.co_consts[each.arg or 0]
-        if each.opname != "EXTENDED_ARG":
-            constants.append(argument)
-        ordered = sorted(map(repr, argument)) if isinstance(argument, frozenset) else argument
-        steps.append((each.opname, ordered))
-    return _digest(steps), tuple(names), tuple(imports)
-
-
 def _file_of(module: ModuleType) -> str:
     return getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
-
-
-def is_project_file(path: str) -> bool:
-    """Whether it is the user's own, and not Python's or an installed package's."""
-    return bool(path) and not path.startswith(_INSTALLED) and "-packages" + os.sep not in path
 
 
 @cache

@@ -11,7 +11,7 @@ from errno import ENOENT
 from functools import partial
 from typing import Any
 
-from shinobi.cache.code import is_project_file
+from shinobi.cache.imports import is_project_file
 
 
 class _Entries:

@@ -7,13 +7,13 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from importlib.machinery import ModuleSpec, PathFinder
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
 from importlib.util import decode_source, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
-from shinobi.cache.code import analysis, is_project_file
+from shinobi.cache.imports import imports_in, is_project_file, modules_behind
 from shinobi.detached.listings import Listings
 from shinobi.fresh_loader import FreshLoader
 from shinobi.plugins import manager
@@ -64,8 +64,7 @@ class Sources:
         finally:
             _set_open(_open)
         self.search = [os.path.abspath(each) for each in sys.path if each not in before]
-        for name in sys.modules.keys() - modules:
-            self._add_module(name, getattr(sys.modules[name], "__spec__", None))
+        self._add_modules(sys.modules.keys() - modules)
         for path in filter(is_project_file, filter(os.path.isfile, read)):
             if os.path.getsize(path) <= LARGEST and not path.startswith(theirs):
                 self.files.setdefault(path, Path(path).read_bytes())
@@ -76,28 +75,24 @@ class Sources:
         found = (os.path.dirname(path.removesuffix("/__init__.py")) for path in tops)
         return list(dict.fromkeys([*self.search, *sorted(found)]))
 
-    def _add_module(self, name: str, spec: ModuleSpec | None) -> None:
-        if spec is None or name in self.modules or name.partition(".")[0] in self._others:
-            return
-        path = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
-        if is_project_file(path) and (path.endswith(".py") or os.path.isdir(path)):
-            self.modules[name] = path
-            if spec.origin:
-                self.files[path] = Path(path).read_bytes()
-                self._add_imports(spec.parent or "", self.files[path])
+    def _add_modules(self, loaded: set[str]) -> None:
+        imports = []
+        for name in loaded:
+            if spec := getattr(sys.modules[name], "__spec__", None):
+                path = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
+                imports += imports_in(self._add_module(name, path), spec.parent or "")
+        for module in modules_behind(imports, skip=self._others):
+            self._add_module(module.name, module.path)
 
-    def _add_imports(self, package: str, source: bytes) -> None:
-        with suppress(SyntaxError):
-            for level, dotted in analysis(compile(source, "", "exec", dont_inherit=True))[2]:
-                base = package.rsplit(".", level - 1)[0] if level else ""
-                name, search = "", None
-                for part in filter(None, f"{base}.{dotted}".split(".")):
-                    name = f"{name}.{part}".lstrip(".")
-                    if (spec := PathFinder.find_spec(part, search)) is None:
-                        break
-                    search = list(spec.submodule_search_locations or ())
-                    spec.name = name
-                    self._add_module(name, spec)
+    def _add_module(self, name: str, path: str) -> bytes:
+        """Returns its source, if it is new and the user's."""
+        is_new = name not in self.modules and name.partition(".")[0] not in self._others
+        if is_new and is_project_file(path) and (path.endswith(".py") or os.path.isdir(path)):
+            self.modules[name] = path
+            if path.endswith(".py"):
+                self.files[path] = Path(path).read_bytes()
+                return self.files[path]
+        return b""
 
     @contextmanager
     def thawing(self) -> Iterator[None]:

@@ -19,7 +19,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from shinobi.cache.code import analysis, is_project_module, references
+from shinobi.cache.code import is_project_module, references
+from shinobi.cache.imports import analysis
 from shinobi.exceptions import DefinitionError
 from shinobi.remote import runner
 

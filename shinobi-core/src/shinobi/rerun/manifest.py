@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
+from xxhash import xxh3_128_hexdigest
 
+from shinobi.cache import brief_hash
 from shinobi.plan import Task
 from shinobi.schema.templates import is_known
 
@@ -22,10 +23,6 @@ def hash_of(value: Any) -> str:
     return xxh3_128_hexdigest(repr(value).encode(errors="backslashreplace"))
 
 
-def _brief_hash(*values: Any) -> str:
-    return xxh3_64_hexdigest(repr(values).encode(errors="backslashreplace"))
-
-
 def inputs_of(task: Task) -> dict[str, str | None]:
     """Each input that is set, as text that can be shown and that differs when the value does."""
     texts: dict[str, str | None] = {}
@@ -33,7 +30,7 @@ def inputs_of(task: Task) -> dict[str, str | None]:
         if value is not None:
             text = _text(value) if is_known(value) else None
             is_long = text and len(text) > _SHOWN
-            texts[name] = f"{(text or '')[:_SHOWN]}...#{_brief_hash(text)}" if is_long else text
+            texts[name] = f"{(text or '')[:_SHOWN]}...#{brief_hash(text)}" if is_long else text
     return texts
 
 
@@ -57,12 +54,12 @@ def definition_of(task: Task, tool: str | None, has_tool: bool) -> dict[str, str
     """A cab's tool, its command line and what it makes of the result."""
     cab, is_certain = task.traits.cab, task.inputs.model is not None
     if cab is None:
-        return {"its environment": tool and _brief_hash(tool)} if has_tool else {}
+        return {"its environment": tool and brief_hash(tool)} if has_tool else {}
     return {
-        "its tool": tool and _brief_hash(tool),
-        "its command line": _brief_hash(task.argv, cab.env) if is_certain else None,
+        "its tool": tool and brief_hash(tool),
+        "its command line": brief_hash(task.argv, cab.env) if is_certain else None,
         "what it declares of its outputs": (
-            _brief_hash(task.declared, task.traits.signature) if is_certain else None
+            brief_hash(task.declared, task.traits.signature) if is_certain else None
         ),
     }
 
