@@ -1,10 +1,16 @@
 import json
+import os
 import re
+import shlex
+import shutil
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 import shinobi
+from engines import need
 
 SHOW = """
     import enum, json
@@ -199,3 +205,36 @@ def test_the_readmes_first_recipe_works(ninja):
     Path("first.py").write_text(source)
     output = ninja("run", "first.py:count", "--path", "first.py")
     assert f"lines = {len(source.splitlines())}\n" in output
+
+
+@pytest.mark.parametrize("typed", [["--login", "hunter2"], ["--login=hunter2"], ["-lhunter2"]])
+def test_a_secret_typed_as_an_option_is_not_recorded_and_is_asked_for_again(ninja, typed):
+    ninja.recipe("""
+        from pydantic import Field, SecretStr
+
+        @pystep()
+        def fetch(login: SecretStr = Field(json_schema_extra={"abbreviation": "l"})) -> None:
+            Path("got").write_text(login.get_secret_value())
+            Path("archive").read_text()
+    """)
+    ninja("run", "r.py:fetch", *typed, "--cache", code=1)
+    assert Path("got").read_text() == "hunter2"
+    assert not [
+        p for p in Path(".shinobi").rglob("*") if p.is_file() and b"hunter2" in p.read_bytes()
+    ]
+    again = shlex.split(json.loads(ninja("show", "--json"))["continue"])
+    assert "--login is a secret" in ninja.fails(*again[1:], code=2)
+
+
+def test_a_secret_typed_as_an_option_reaches_another_host(ninja):
+    host = need("TESTBED_SSH_HOST", "sshd")
+    with tempfile.TemporaryDirectory(dir=os.environ["TESTBED_SSH_HOME"]) as far:
+        Path(far, ".venv").symlink_to(sys.prefix)
+        shutil.chown(far, Path(far).parent.owner())
+        Path("r.py").write_text(
+            "import pydantic, shinobi\n@shinobi.pystep()\n"
+            "def fetch(login: pydantic.SecretStr) -> None:\n"
+            "    assert len(login.get_secret_value()) == 7\n"
+        )
+        ninja("run", "--remote", f"{host}:{far}", "r.py:fetch", "--login", "hunter2")
+        assert "hunter2" not in ninja("status", "--watch", "--json")

@@ -1,6 +1,8 @@
 """A target's inputs as command-line options."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import click
@@ -13,6 +15,8 @@ from shinobi.schema.stepref import StepRef, scope_of
 from shinobi.schema.text import annotation_of, choices_of, from_texts, split_types
 
 _METAVARS = {int: "INTEGER", float: "NUMBER", bool: "BOOLEAN"}
+# As pydantic shows a secret.
+_MASK = "*" * 10
 
 
 class InputOption(click.Option):
@@ -29,6 +33,7 @@ class InputOption(click.Option):
     ) -> None:
         self.field, self.annotation = field, annotation
         single, items = split_types(annotation)
+        self._is_secret = any(hasattr(each, "get_secret_value") for each in single + items)
         if single == [bool] and not items:
             first, *others = spellings
             off = f"--no-{first[2:]}"
@@ -41,7 +46,24 @@ class InputOption(click.Option):
 
     def value(self, parsed: Any) -> Any:
         """The input's value, from what click made of the command line."""
+        if self._is_secret:
+            self._conceal(parsed)
         return parsed if self.is_flag else from_texts(self.annotation, parsed)
+
+    def _conceal(self, texts: Sequence[str]) -> None:
+        """Mask them in `sys.argv`, which the journal keeps. `sys.orig_argv` still has them."""
+        if _MASK in texts:
+            raise click.UsageError(f"{self.opts[0]} is a secret, and isn't recorded; type it again")
+        joined = {
+            f"{name}{link}{text}": f"{name}{link}{_MASK}"
+            for name in self.opts
+            for link in ["=" if name.startswith("--") else ""]
+            for text in texts
+        }
+        sys.argv[1:] = [
+            _MASK if before in self.opts and word in texts else joined.get(word, word)
+            for before, word in pairwise(sys.argv)
+        ]
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
         from click.shell_completion import CompletionItem

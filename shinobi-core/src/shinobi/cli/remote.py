@@ -30,8 +30,10 @@ def send(origin: str, recipe: str, sources: Sources, options: dict[str, Any]) ->
         raise MissingPluginError(not_offered("option", "--remote", ()))
     run = Run(settings_from(options))
     files = [*sources.files, *options["include"], *filter(None, [options["config"]])]
+    # Secrets are masked in sys.argv.
+    typed = sys.orig_argv[1 - len(sys.argv) :]
     delivery = Delivery(
-        run.id, sys.argv[1:], files, sources.roots(), options["venv"], options["venv_package"]
+        run.id, typed, files, sources.roots(), options["venv"], options["venv_package"]
     )
     host = hosts[0].start(options["remote"], delivery, run.settings)
     durable.make_directory(str(folder := Path(submission_directory(run.id)).absolute()))
