@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from engines import use_cluster
+from shinobi import MSv2
 from shinobi.lifecycle import lifecycle_of
-from shinobi.testing import LifecycleContract, LoaderContract
+from shinobi.testing import LoaderContract, StrictContract
 
 EXAMPLE = Path(__file__).parents[2] / "examples/bubblewrap"
 
@@ -33,7 +34,8 @@ def run_tests(directory, *options):
 KINDS = {
     "backend": ("runtime.py", "*job.argv])", "*job.argv], env={})", "environment"),
     "loader": ("loader.py", "utf-8-sig", "utf-8", "saved_on_windows"),
-    "lifecycle": ("plugin.py", '(".index",)', "()", "failed_step_is_undone"),
+    "launcher": ("launcher.py", "echo $? ", "echo 0 ", "exit_code"),
+    "lifecycle": ("lifecycle.py", '(".index",)', "()", "failed_step_is_undone"),
 }
 
 
@@ -44,6 +46,7 @@ def test_a_new_plugin_installs_and_passes_a_suite_that_can_fail(ninja, pip_insta
     assert f"my_site (shinobi-my-site 0.1.0)\n  from {Path.cwd()}/shinobi-my-site\n" in ninja(
         "plugins"
     )
+    assert "pydantic" not in ninja("--help", prefix=["env", "PYTHONPROFILEIMPORTTIME=1"])
     passed = run_tests("shinobi-my-site")
     assert (passed.returncode, "skipped" in passed.stdout) == (0, False), passed.stdout
 
@@ -60,6 +63,7 @@ def test_a_new_plugin_installs_and_passes_a_suite_that_can_fail(ninja, pip_insta
         (["backend", "../up"], "use a-z, digits and -"),
         (["backend", "podman"], "is taken"),
         (["backend", "cache"], "is taken"),
+        (["launcher", "ssh"], "is taken"),
         (["loader", "yml"], "is taken"),
         (["lifecycle", "shinobi-core"], "is taken"),
         (["lifecycle", "mine"], "shinobi-mine is here already"),
@@ -103,12 +107,13 @@ class TestClassicLoader(MaskCab):
     malformed = ("{", "[]", sample.replace("float", "flaot"))
 
 
-class TestMeasurementSetLifecycle(LifecycleContract):
-    name = "obs.ms"
+class TestMeasurementSets(StrictContract):
+    name, annotation = "obs.ms", MSv2
 
     def make(self, path):
         tables = pytest.importorskip("casacore.tables")
-        with tables.default_ms(str(path)) as ms:
+        data = tables.maketabdesc(tables.makearrcoldesc("DATA", 0j, shape=[2, 1]))
+        with tables.default_ms(str(path), data) as ms:
             ms.addrows(3)
         Path(f"{path}.flagversions").mkdir()
         Path(f"{path}.flagversions/FLAG_VERSION_LIST").write_text("first\n")
@@ -120,3 +125,8 @@ class TestMeasurementSetLifecycle(LifecycleContract):
     def read(self, path):
         with pytest.importorskip("casacore.tables").table(str(path), ack=False) as ms:
             assert ms.nrows() == 3
+
+    def edit(self, path):
+        tables = pytest.importorskip("casacore.tables")
+        with tables.table(str(path), readonly=False, ack=False) as ms:
+            ms.putcell("FLAG_ROW", 0, True)

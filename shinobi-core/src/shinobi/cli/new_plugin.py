@@ -11,7 +11,7 @@ from shinobi import __version__
 from shinobi.exceptions import PluginError
 from shinobi.plugins import offers, origins
 
-_KINDS = ("backend", "loader", "lifecycle")
+_KINDS = ("backend", "launcher", "loader", "lifecycle")
 
 
 @click.command()
@@ -20,8 +20,8 @@ _KINDS = ("backend", "loader", "lifecycle")
 def new(kind: str, name: str) -> None:
     """Write the package shinobi-NAME here, with its tests.
 
-    KIND is backend (what steps run inside), loader (of cab files that end in .NAME) or lifecycle
-    (of datasets that end in .NAME).
+    KIND is backend (what steps run inside), launcher (a cluster that they run on), loader (of cab
+    files that end in .NAME) or lifecycle (of datasets that end in .NAME).
     """
     name = name.removeprefix("shinobi-")
     _check(kind, name)
@@ -35,7 +35,7 @@ def new(kind: str, name: str) -> None:
         "package": f"shinobi-{name}",
         "module": f"shinobi_{word}",
         "cores": f">={__version__},<{major + 1 if major else f'0.{minor + 1}'}",
-        "requirements": "" if kind == "lifecycle" else ', "pydantic>=2.11"',
+        "requirements": ', "pydantic>=2.11"' if kind in ("backend", "loader") else "",
     }
     root, templates = Path(values["package"]), resources.files("shinobi.cli") / "templates"
     if root.exists():
@@ -54,8 +54,9 @@ def _check(kind: str, name: str) -> None:
     if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", name):
         raise PluginError(f"{name!r} can't name a plugin; use a-z, digits and -, as in my-site")
     taken = {origin.package.split()[0].removeprefix("shinobi-") for origin in origins.values()}
-    if kind == "backend":
-        taken.update(offers("shinobi_backends"), offers("shinobi_settings"), Settings.model_fields)
+    if kind in ("backend", "launcher"):
+        taken.update(*(offers(f"shinobi_{hook}") for hook in ("backends", "sites", "settings")))
+        taken.update(Settings.model_fields)
     elif kind == "loader":
         taken.update(suffix[1:] for suffix in (".py", *offers("shinobi_loaders")))
     if not taken.isdisjoint((name, name.replace("-", "_"))):
