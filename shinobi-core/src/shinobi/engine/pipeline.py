@@ -100,6 +100,8 @@ def _conclude(attempt: Attempt, transaction: Transaction, result: StepResult) ->
     result.bundle_inventories = _inventories(task, result.outputs)
     transaction.products.commit()
     result.cache_key = task.key if transaction.session.option(task, "cache") else None
+    if not (attempt.run.keeps_text or attempt.call.parent):
+        result.stdout = result.stderr = ""
     return result
 
 

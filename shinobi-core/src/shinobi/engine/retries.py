@@ -17,8 +17,6 @@ async def perform_with_retries(call: Call, task: Task, caller: "Caller") -> Step
     run = call.run
     while True:
         result = await perform(call, task, caller)
-        if result and not (run.keeps_text or call.parent):
-            result.stdout = result.stderr = ""
         if result is None or (ended := run.exits.pop(task, None)) is None:
             return result
         result.job_id, result.scheduler_state = ended.job, ended.state
