@@ -252,6 +252,17 @@ def test_a_recipe_that_loads_differently_each_time_is_refused(slurm, ninja):
     assert (slurm.calls("sbatch"), os.listdir(".shinobi/submissions")) == (0, [])
 
 
+def test_an_image_that_is_chosen_for_one_step_of_a_cab_is_checked(slurm, ninja, monkeypatch):
+    image = use_engine("apptainer", monkeypatch).image
+    ninja.recipe(f"""
+        tool = sh("true", image={image!r})
+        r = recipe().add_step("a", tool).add_step("b", tool).add_step("c", tool)
+    """)
+    Path("c.yml").write_text("backend: {images: {overrides: {b: ./absent.sif}}}")
+    assert "absent.sif" in ninja.fails("--config", "c.yml", "--backend", "apptainer", *SUBMIT)
+    assert slurm.calls("sbatch") == 0
+
+
 def test_a_failure_cancels_what_depends_on_it_and_resume_goes_on(toy, ninja, slurm):
     Path("fail-cal").touch()
     ninja(*SUBMIT)

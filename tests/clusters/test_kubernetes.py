@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -190,3 +191,18 @@ def test_an_image_that_cannot_be_pulled_fails_the_step_and_rolls_nothing(namespa
 def test_a_pods_cpu_time_is_recorded(ninja):
     in_a_pod(tool("i=0; while [ $i -lt 300000 ]; do i=$((i+1)); done"))
     assert json.loads(ninja("show", "tool", "--json"))["used"]["cpu_seconds"] > 0.05
+
+
+@pytest.mark.parametrize("code", [0, 3])
+def test_a_step_does_not_wait_for_a_sidecar(namespace, tmp_path, monkeypatch, code):
+    sidecar = {"name": "mesh", "image": os.environ["TESTBED_IMAGE"], "command": ["sleep", "900"]}
+    inject = f"""sed 's|"containers": .|&{json.dumps(sidecar)}, |' | tee {tmp_path}/sent"""
+    real = f'{shutil.which("kubectl")} "$@"'
+    wrapper = tmp_path / "kubectl"
+    wrapper.write_text(
+        f'#!/bin/sh\ncase "$*" in *" create "*) {inject} | {real};; *) {real};; esac\n'
+    )
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    assert in_a_pod(tool(f"exit {code}")).returncode == code
+    assert ('"mesh"' in (tmp_path / "sent").read_text(), objects(namespace, "jobs")) == (True, [])

@@ -12,9 +12,16 @@ LABEL = "shinobi/run"
 Object = dict[str, Any]
 
 
+def step_of(pod: Object) -> Object:
+    """The status of our container. A cluster may have added others."""
+    statuses = pod["status"].get("containerStatuses", ())
+    return next((each for each in statuses if each["name"] == "step"), {})
+
+
 def has_ended(pod: Object) -> bool:
-    """Whether nothing in it runs, or will."""
-    return pod["status"].get("phase") in ("Succeeded", "Failed")
+    """Whether its step is over, or will never start. A sidecar may still be running."""
+    is_over = "terminated" in step_of(pod).get("state", {})
+    return is_over or pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
 class KubernetesSite(Site):

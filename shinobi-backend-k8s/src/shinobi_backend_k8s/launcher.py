@@ -14,7 +14,7 @@ from shinobi.backends.jobs import Mishap
 from shinobi.clusters import ClusterLauncher, CommandError, Ticket
 from shinobi.events import Usage
 from shinobi.exceptions import BackendError
-from shinobi_backend_k8s.cluster import KubernetesSite, Object, has_ended
+from shinobi_backend_k8s.cluster import KubernetesSite, Object, has_ended, step_of
 from shinobi_backend_k8s.manifests import STOPPED, manifest_of, name_of, script_of
 from shinobi_backend_k8s.runtime import PodRuntime
 from shinobi_backend_k8s.settings import KubernetesConfig
@@ -65,7 +65,8 @@ class KubernetesLauncher(ClusterLauncher):
         try:
             site.objects()
         except CommandError as error:
-            raise BackendError(f"Kubernetes' Jobs and pods can't be listed: {error}") from None
+            kind = BackendError if _REFUSED.search(str(error)) else CommandError
+            raise kind(f"Kubernetes' Jobs and pods can't be listed: {error}") from None
         return site
 
     def check(self) -> str:
@@ -123,7 +124,7 @@ class KubernetesLauncher(ClusterLauncher):
             job, pod = jobs.get(ticket.id), pods.get(ticket.id)
             if pod and has_ended(pod):
                 over[ticket] = _exit_of(pod, ticket)
-                self.image_id = _container(pod).get("imageID", "")
+                self.image_id = step_of(pod).get("imageID", "")
             elif not pod and (not job or job["status"].keys() & {"failed", "succeeded"}):
                 over[ticket] = _exit_without_pod(ticket)
             elif not ticket.cancelled and (not pod or pod["status"]["phase"] == "Pending"):
@@ -164,12 +165,6 @@ class KubernetesLauncher(ClusterLauncher):
         return f"{found[-1]['reason']}: {found[-1]['message']}" if found else None
 
 
-def _container(pod: Object) -> Object:
-    """The status of ours. A cluster may have added others."""
-    statuses = pod["status"].get("containerStatuses", ())
-    return next((each for each in statuses if each["name"] == "step"), {})
-
-
 def _exit_without_pod(ticket: Ticket) -> Exit:
     """A cluster may remove a pod that has ended before we ask about it."""
     with suppress(FileNotFoundError, ValueError):
@@ -189,15 +184,16 @@ def _used(ticket: Ticket) -> Usage | None:
 
 def _exit_of(pod: Object, ticket: Ticket) -> Exit:
     status = pod["status"]
-    end = _container(pod).get("state", {}).get("terminated", {})
+    end = step_of(pod).get("state", {}).get("terminated", {})
     code = end.get("exitCode", 1)
-    ended = Exit(code, job=ticket.id, host=pod["spec"].get("nodeName"), state=status["phase"])
-    ended = ended._replace(used=_used(ticket))
+    # The pod's own phase is also that of its sidecars.
+    state, host = "Failed" if code else "Succeeded", pod["spec"].get("nodeName")
+    ended = Exit(code, job=ticket.id, host=host, state=state, used=_used(ticket))
     upsets = [c for c in status.get("conditions", ()) if c["type"] == "DisruptionTarget"]
     if end.get("reason") == "OOMKilled":
         reason = "it ran out of memory (OOMKilled); ask for more"
         return ended._replace(returncode=code or 1, reason=reason, mishap="out_of_memory")
-    if status["phase"] == "Failed" and (upsets or status.get("reason")):
+    if (code or status["phase"] == "Failed") and (upsets or status.get("reason")):
         why = (upsets or [status])[0]
         reason = f"its pod was stopped: {why['reason']}: {why.get('message', '')}"
         is_lost = why["reason"] in ("DeletionByTaintManager", "DeletionByPodGC")

@@ -28,6 +28,8 @@ _ENDS: dict[str, tuple[str | None, Mishap | None]] = {
     "PREEMPTED": ("it had to make way for another job", "preemption"),
 }
 _FIELDS = ("JobArrayID", "State", "Reason", "RestartCnt", "tres-alloc", "NodeList", "exit_code")
+#: What its programs say of a controller that is busy or down.
+NO_ANSWER = re.compile(r"(?i)timed out|unable to contact|temporarily|connect|try again|zero bytes")
 # Ids in one call, to stay within the length of a command line.
 _CHUNK = 5000
 
@@ -117,7 +119,8 @@ class SlurmSite(Site):
         try:
             cluster = configuration()["ClusterName"]
         except CommandError as error:
-            raise BackendError(f"Slurm doesn't answer: {error}") from None
+            kind = CommandError if NO_ANSWER.search(str(error)) else BackendError
+            raise kind(f"Slurm can't be reached: {error}") from None
         return cls({"site": cls.name, "cluster": cluster, "user": os.getuid(), "token": token})
 
     def rows(self) -> dict[str, Row]:

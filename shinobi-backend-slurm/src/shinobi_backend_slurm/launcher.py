@@ -33,6 +33,8 @@ _STUCK = re.compile(r"Partition(Config|\w+Limit)|BadConstraints|Invalid|[Hh]eld|
 _UNSURE = "?"
 # Seconds for which a job may be unknown to Slurm, at a site that caches squeue's answers.
 _UNSEEN = 120
+# How often a controller that is there, but slow, is asked before a run is refused.
+_BUSY_TRIES = 6
 
 
 class _Batch(NamedTuple):
@@ -69,7 +71,14 @@ class SlurmLauncher(LinkingLauncher):
         return SlurmSite.here(self.token)
 
     def check(self) -> str:
-        return f"cluster {self.site.address['cluster']}, {cluster.slurm('sbatch', '-V').strip()}"
+        for tries_left in reversed(range(_BUSY_TRIES)):
+            try:
+                name = self.site.address["cluster"]
+                break
+            except CommandError as error:
+                if not (tries_left and "Socket timed out" in str(error)):
+                    raise
+        return f"cluster {name}, slurm {cluster.configuration()['SLURM_VERSION']}"
 
     def software(self) -> str:
         return "\n".join(self.config.setup)

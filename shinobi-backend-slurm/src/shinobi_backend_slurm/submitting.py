@@ -4,9 +4,8 @@ import re
 
 from shinobi.clusters import CommandError, Links
 from shinobi.exceptions import BackendError
-from shinobi_backend_slurm.cluster import SlurmSite, slurm
+from shinobi_backend_slurm.cluster import NO_ANSWER, SlurmSite, slurm
 
-_UNSURE = re.compile(r"(?i)timed out|unable to contact|temporarily|connect|try again|zero bytes")
 _FULL = re.compile(r"(?i)MaxSubmit|GrpSubmit")
 
 
@@ -34,7 +33,7 @@ class Submitter:
         try:
             answer = slurm("sbatch", "--parsable", *arguments, text=script)
         except CommandError as error:
-            if _UNSURE.search(str(error)):
+            if NO_ANSWER.search(str(error)):
                 self._unsure.add(name)
                 raise
             kind = FullError if _FULL.search(str(error)) else RefusedError

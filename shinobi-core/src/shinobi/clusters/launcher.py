@@ -15,6 +15,7 @@ from shinobi.backends import Exit, Job, Launcher, Sink
 from shinobi.backends.pairing import STREAMS
 from shinobi.backends.sites import Site
 from shinobi.backends.waiting import finish, preparing, result_of
+from shinobi.clusters.programs import CommandError
 from shinobi.config.clusters import ClusterConfig
 from shinobi.containers.leftovers import Note
 from shinobi.echo import say
@@ -99,7 +100,10 @@ class ClusterLauncher(Launcher):
 
     @abstractmethod
     def find_site(self) -> Site:
-        """Where the jobs with our `token` will be. Raises BackendError if there is no cluster."""
+        """Where the jobs with our `token` will be. Raises BackendError if there is no cluster.
+
+        A CommandError says that it doesn't answer, which a run that has begun waits out.
+        """
 
     @abstractmethod
     def start(self, tickets: Sequence[Ticket]) -> None:
@@ -137,8 +141,6 @@ class ClusterLauncher(Launcher):
     async def outcome(self, handle: Ticket, sink: Sink) -> Exit:
         handle.sink = sink
         with self._lock:
-            if self._note is None:
-                self._note = Note(self.token, self.site.address, self.spool)
             self._tickets[os.path.basename(handle.stem)] = handle
             self._wake.set()
             if not self._is_serving:
@@ -177,7 +179,7 @@ class ClusterLauncher(Launcher):
             time.sleep(_QUIET)
         with self._lock:
             tickets = dict(self._tickets)
-        names = set(os.listdir(self.spool))
+        names = set(os.listdir(self.spool) if self._note else ())
         for name, ticket in tickets.items():
             if f"{name}.stdout" in names:
                 ticket.see("stdout")
@@ -195,18 +197,30 @@ class ClusterLauncher(Launcher):
             if flying:
                 self.poll(flying)
         new = [ticket for ticket in tickets.values() if not (ticket.id or ticket.outcome)]
-        if new and (is_due or is_woken) and self._note:
-            self._note.add_heartbeats()
-            self.start(new)
+        if new and (is_due or is_woken):
+            self._start(new)
         if is_woken:
             pace.hurry()
         if is_due:
             self._trouble = ""
 
+    def _start(self, tickets: Sequence[Ticket]) -> None:
+        try:
+            self._note = self._note or Note(self.token, self.site.address, self.spool)
+        except CommandError:
+            raise
+        except BackendError as error:
+            for ticket in tickets:
+                ticket.outcome = error
+        else:
+            self._note.add_heartbeats()
+            self.start(tickets)
+
     def _give_up(self, error: Exception) -> None:
         """The steps fail with `error`, but are rolled back only when their jobs have ended."""
         try:
-            self.site.end_all()
+            if self._note:
+                self.site.end_all()
         except BackendError:
             time.sleep(self.config.poll_seconds)
             return

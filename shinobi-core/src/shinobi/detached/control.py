@@ -47,8 +47,10 @@ class Control:
 
     def live(self) -> Mapping[str, str]:
         """The run's other jobs."""
-        jobs = patiently(self._launcher.site.live, self._launcher.config.poll_seconds)
-        return {job: state for job, state in jobs.items() if job != self._launcher.own_job()}
+        launcher = self._launcher
+        # To find the site is a query too.
+        jobs = patiently(lambda: launcher.site.live(), launcher.config.poll_seconds)
+        return {job: state for job, state in jobs.items() if job != launcher.own_job()}
 
     def advance(self, live: Mapping[str, str]) -> bool:
         """Submit the next stage, and a control job after it. False if the run is over."""

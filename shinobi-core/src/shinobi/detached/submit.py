@@ -16,11 +16,12 @@ from shinobi.detached.sources import Sources
 from shinobi.detached.submission import Order, Submission
 from shinobi.detached.worker import glimpse
 from shinobi.engine.api import Target, open_data, run_within
-from shinobi.engine.jobs import identify, job_for, needs_only_a_program, tool_of
+from shinobi.engine.jobs import job_for, needs_only_a_program
 from shinobi.engine.pipeline import perform
+from shinobi.engine.preflight import check_tool, one_of_each_kind
 from shinobi.exceptions import RecipeNotOffloadableError, ShinobiError, in_step
 from shinobi.offloading import obstacles
-from shinobi.plan import Mode, Task
+from shinobi.plan import Mode
 from shinobi.rerun.holdings import sweep_containers
 from shinobi.store import durable
 from shinobi.store.handles import Handle
@@ -53,6 +54,8 @@ def submit(target: Target, order: Order, sources: Sources) -> Submitted:
     """Claim the data, reuse what stands, and submit the rest."""
     submission = Submission(new_run_id())
     replay = _checked(Replay(submission, order, target, None), target)
+    replay.launcher.check()
+    _check_tools(replay)
     run, session, site = replay.run, replay.session, replay.launcher.site
     sweep_containers(run.workspace)
     _freeze(replay, sources)
@@ -83,31 +86,28 @@ def _submitted(submission: Submission, handle: str | None, control: Control) -> 
 
 def _checked(replay: Replay, target: Target) -> Replay:
     call, problems = replay.call, list(obstacles(target, worker=True))
-    kinds = {(task.traits, call.backend_name(task)): task for task in replay.plan.tasks()}
-    for (_, name), task in kinds.items():
-        backend = replay.run.backend(name)
+    for task in one_of_each_kind(replay.plan, call):
+        backend = replay.run.backend(name := call.backend_name(task))
         if isinstance(backend, PairedBackend) and not backend.launcher.local:
             problems.append(f"step {task.name!r} runs on {name}; drop that backend")
     if problems:
         raise RecipeNotOffloadableError.of(target.name, problems)
     replay.launcher.review([task.name for task in replay.plan.tasks()])
-    for task in () if replay.session.rehearsing else kinds.values():
-        _check_tool(replay, task)
     return replay
 
 
-def _check_tool(replay: Replay, task: Task) -> None:
+def _check_tools(replay: Replay) -> None:
     """This also fetches images, which the nodes may have no way to do."""
     call = replay.call
-    try:
-        if (tool := tool_of(call, task)) and os.sep not in tool[1]:
-            identify(call, task, tool, strict=True)
-    except ShinobiError as error:
-        backend = replay.run.backend(call.backend_name(task))
-        if not needs_only_a_program(backend, job_for(call, task, [])):
-            raise in_step(task.name, error) from None
-        if not replay.launcher.software():
-            replay.run.warn(f"step {task.name!r} will fail, unless the nodes differ: {error}")
+    for task in one_of_each_kind(replay.plan, call):
+        try:
+            check_tool(call, task)
+        except ShinobiError as error:
+            backend = replay.run.backend(call.backend_name(task))
+            if not needs_only_a_program(backend, job_for(call, task, [])):
+                raise in_step(task.name, error) from None
+            if not replay.launcher.software():
+                replay.run.warn(f"step {task.name!r} will fail, unless the nodes differ: {error}")
 
 
 def _freeze(replay: Replay, sources: Sources) -> None:

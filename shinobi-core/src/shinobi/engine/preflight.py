@@ -1,11 +1,11 @@
 """Checks against this machine, so that a run which can't finish doesn't start."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from pathlib import PurePath
 from typing import Any
 
-from shinobi.backends import PairedBackend
+from shinobi.backends import Launcher, PairedBackend
 from shinobi.engine.checks import describe_missing, missing_inputs
 from shinobi.engine.jobs import identify, tool_of
 from shinobi.engine.run import Call
@@ -17,26 +17,43 @@ from shinobi.schema.templates import leaves
 
 def check_backends(plan: Plan, call: Call, *, tools: bool) -> None:
     """Every step's backend must exist and, with `tools`, so must its program or image."""
-    seen, images = set(), call.run.settings.backend.images
     call.run.backend(call.backend)
+    seen: set[Launcher] = set()
+    for task in one_of_each_kind(plan, call):
+        try:
+            backend, has_tool = call.run.backend(call.backend_name(task)), tool_of(call, task)
+            if isinstance(backend, PairedBackend) and has_tool and backend.launcher not in seen:
+                seen.add(backend.launcher)
+                _check_launcher(backend.launcher, plan, call)
+            if tools:
+                check_tool(call, task)
+        except ShinobiError as error:
+            raise in_step(task.name, error) from None
+
+
+def _check_launcher(launcher: Launcher, plan: Plan, call: Call) -> None:
+    """Only at the start of a run. Later, a cluster that doesn't answer is waited for."""
+    if not (launcher.local or call.parent):
+        launcher.review([task.name for task in plan.tasks()])
+        if not call.session.rehearsing:
+            launcher.check()
+
+
+def one_of_each_kind(plan: Plan, call: Call) -> Iterable[Task]:
+    """The first task of each scope, backend and image."""
+    kinds: dict[Hashable, Task] = {}
     for task in plan.tasks():
-        image = images.chosen(task.name, task.scope.name, task.scope.image)
-        key = (task.traits, call.backend_name(task), image)
-        if key not in seen:
-            seen.add(key)
-            try:
-                _check_backend(task, call, tools)
-            except ShinobiError as error:
-                raise in_step(task.name, error) from None
-    for backend in map(call.run.backend, {name for _, name, _ in seen} if not call.parent else ()):
-        if isinstance(backend, PairedBackend) and not backend.launcher.local:
-            backend.launcher.review([task.name for task in plan.tasks()])
+        image = call.run.settings.backend.images.chosen(
+            task.name, task.scope.name, task.scope.image
+        )
+        kinds.setdefault((task.traits, call.backend_name(task), image), task)
+    return kinds.values()
 
 
-def _check_backend(task: Task, call: Call, tools: bool) -> None:
-    call.run.backend(call.backend_name(task))
+def check_tool(call: Call, task: Task) -> None:
+    """Raise unless its program or image is there. This fetches the image."""
     # A program that is named by its path may be made by an earlier step.
-    if (tool := tool_of(call, task)) and tools and os.sep not in tool[1]:
+    if (tool := tool_of(call, task)) and os.sep not in tool[1]:
         identify(call, task, tool, strict=True)
 
 
