@@ -22,20 +22,6 @@ NOT_BACKENDS = {
     "containers/references.py": {"docker"},  # the registries' protocol, and Docker Hub
     "ownership.py": {"slurm"},  # the record of a strict step
 }
-# What plugins still take from within the core. This may only shrink.
-BORROWED = {
-    "shinobi-backend-slurm": {
-        *("shinobi.cli.run.RUN_OPTIONS", "shinobi.cli.run.overrides_from"),
-        *("shinobi.cli.run.parse_target", "shinobi.rerun.choices.Choices"),
-        *("shinobi.detached.sources.Sources", "shinobi.detached.submission.Order"),
-        *("shinobi.detached.submit.Submitted", "shinobi.detached.submit.preview"),
-        "shinobi.detached.submit.submit",
-    },
-    "shinobi-msv2": {
-        *("shinobi.engine.run.Run", "shinobi.rerun.holdings.Holdings"),
-        "shinobi.rerun.holdings.Need",
-    },
-}
 
 
 def words_of_code(path):
@@ -97,7 +83,6 @@ def names_from_core(path):
 @pytest.mark.parametrize("source", PLUGINS, ids=lambda path: path.relative_to(ROOT).parts[0])
 def test_a_plugin_uses_only_the_documented_api(source):
     allowed = {f"{module}.{name}" for module, names in PUBLIC.items() for name in names}
-    allowed |= BORROWED.get(source.parent.name, set())
     used = {name for path in source.rglob("*.py") for name in names_from_core(path)}
     assert used
     assert sorted(used - allowed) == [], "use what docs/plugin-api.md lists, or add to it"

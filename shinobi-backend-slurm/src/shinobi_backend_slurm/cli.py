@@ -1,38 +1,17 @@
 """`ninja compile`."""
 
-import shlex
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from shinobi.cli.group import settings_from
-from shinobi.cli.run import RUN_OPTIONS, overrides_from, parse_target
-
-if TYPE_CHECKING:
-    from shinobi.detached.submit import Submitted
-
-_LOCAL = (
-    "dryrun",
-    "quiet",
-    "max_workers",
-    "keep_going",
-    "remote",
-    "venv",
-    "venv_package",
-    "include",
-)
-_OPTIONS = [
-    click.Option(["--submit"], is_flag=True, help="Submit the jobs, and leave them to Slurm."),
-    click.Option(["--engine"], type=click.Choice(["slurm"]), default="slurm", hidden=True),
-    *(option for option in RUN_OPTIONS if option.name not in _LOCAL),
-]
-_SHOWN = 40
+from shinobi.cli.submitting import SUBMIT_OPTIONS, hand_over
 
 
 @click.command(
-    "compile", params=list(_OPTIONS), context_settings={"allow_interspersed_args": False}
+    "compile", params=list(SUBMIT_OPTIONS), context_settings={"allow_interspersed_args": False}
 )
+@click.option("--engine", type=click.Choice(["slurm"]), hidden=True)
 @click.argument("target")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[INPUTS AND OPTIONS]")
 @click.pass_context
@@ -41,45 +20,4 @@ def compile_(ctx: click.Context, /, target: str, arguments: Sequence[str], **_: 
 
     The run then needs no process here. Inputs and options are those of `ninja run`.
     """
-    from shinobi.detached import submit
-    from shinobi.detached.sources import Sources
-    from shinobi.detached.submission import Order
-    from shinobi.rerun.choices import Choices
-
-    with (sources := Sources()).noting():
-        loaded, inputs, options = parse_target(ctx, target, arguments, _OPTIONS)
-    settings = settings_from(options)
-    provenance = options["provenance"]
-    order = Order(
-        target,
-        inputs,
-        overrides_from(options),
-        settings,
-        Choices(**{name: options[name] for name in Choices._fields}),
-        settings.provenance.enabled if provenance is None else provenance,
-        options["engine"],
-    )
-    _describe(
-        submit.submit(loaded, order, sources)
-        if options["submit"]
-        else submit.preview(loaded, order)
-    )
-
-
-def _describe(submitted: "Submitted") -> None:
-    for path, script, job in submitted.scripts[:_SHOWN]:
-        array = f"  ({len(script.jobs)} jobs)" * (len(script.jobs) > 1)
-        click.echo(f"{job:>8}  " * bool(submitted.handle) + path + array)
-    if (more := len(submitted.scripts) - _SHOWN) > 0:
-        click.echo(f"and {more} more")
-    if submitted.later:
-        click.echo(
-            f"A job links step {submitted.later}, and what needs it, once its inputs are known."
-        )
-    if submitted.handle is None:
-        click.echo("Nothing was submitted. To do that, add --submit.")
-    elif submitted.scripts:
-        click.echo(f"Submitted run {submitted.run}. To follow it:")
-        click.echo(f"  ninja status {shlex.quote(submitted.handle)} --watch")
-    else:
-        click.echo(f"Run {submitted.run} is over: every step was reused, so no job was needed.")
+    hand_over(ctx, target, arguments, "slurm")

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from shinobi.cli.upkeep import Keeper, keeping
 from shinobi.config import Settings
-from shinobi.engine.run import Run
-from shinobi.rerun.holdings import Holdings, Need
 from shinobi.store.dataset import Dataset
 from shinobi.store.fingerprints import VOLATILE, Tree, listing
 from shinobi_msv2.closure import DatasetClosure, resolve_dataset_closure
@@ -32,24 +31,22 @@ for path in sys.argv[1:]:
 
 
 class Guard:
-    """The claims of one operation. Its `run` reports progress, and notices signals."""
+    """The claims of one operation."""
 
-    def __init__(self) -> None:
-        self.run = Run(Settings.model_construct())
-        self.holdings = Holdings(self.run, "ninja state", dry=False)
+    def __init__(self, keeper: Keeper) -> None:
+        self.keeper = keeper
 
     def claim(self, paths: Iterable[Path], *, writes: bool) -> None:
         """Raises StateError if a run holds one of these, or has left one unsound."""
         names = [str(path) for path in paths]
-        if rival := self.holdings.take(dict.fromkeys(names, Need(writes, is_dataset=True))):
-            raise StateError("busy", f"{rival.describe()}; try again when that has ended")
-        for name in filter(self.holdings.has_ledger, names):
-            dataset = Dataset(name, self.run.settings, self.run.meter, writable=False)
+        if problem := self.keeper.claim(names, writes=writes):
+            raise StateError("busy", problem)
+        for dataset in filter(None, map(self.keeper.look, names)):
             if dataset.state.get("intent"):
                 raise StateError(
                     "unfinished-write",
                     f"a killed run left {dataset.shown} half-written; to roll that back, run in"
-                    f" {os.path.dirname(name)}: ninja workspace reconcile",
+                    f" {os.path.dirname(dataset.path)}: ninja workspace reconcile",
                 )
             # Once it has been replaced, the mark no longer holds.
             if not writes and dataset.state.get("damaged") and _is_still_damaged(dataset):
@@ -61,7 +58,7 @@ class Guard:
 
     def drop_dead_claims(self, path: Path) -> None:
         """Those in this workspace, and beside `path`. Taking any claim does that."""
-        self.holdings.take({f"{path.parent}/.": Need(writes=False, is_dataset=True)})
+        self.keeper.claim([f"{path.parent}/."], writes=False)
 
     def claim_whole(self, root: Path, shown: str | Path) -> DatasetClosure:
         """For reading: the Measurement Set at `root`, and all that it takes tables from."""
@@ -95,12 +92,8 @@ def _is_still_damaged(dataset: Dataset) -> bool:
 @contextmanager
 def guarded() -> Iterator[Guard]:
     """For the length of an operation."""
-    guard = Guard()
-    try:
-        with guard.run.interrupts.listening():
-            yield guard
-    finally:
-        guard.holdings.release()
+    with keeping("ninja state", Settings.model_construct()) as keeper:
+        yield Guard(keeper)
 
 
 def stamps_of(closure: DatasetClosure) -> Tree:

@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from shinobi.echo import say
 from shinobi_msv2.closure import DatasetClosure
 from shinobi_msv2.inspection import inspect_dataset
 from shinobi_msv2.state import exact, precision
@@ -51,7 +52,7 @@ class Operations:
 
     def __init__(self, guard: Guard, store: Path, records: Path) -> None:
         self._guard, self._store, self._records = guard, store, records
-        self._meters = guard.run.meter
+        self._meters = guard.keeper.meter
         self.record: Path | None = None
 
     @contextmanager
@@ -131,7 +132,7 @@ class Operations:
             problem = f"{source} changed while it was being read, so nothing was stored"
             raise StateError("source-changed", f"{problem}; try again when nothing is writing it")
         for warning in capture.warnings:
-            self._guard.run.warn(warning)
+            say(f"warning: {warning}")
         return content, size, (*capture.warnings, *capture.remarks)
 
     def _twin(self, shelf: Shelf[M], identity: str, fits: Callable[[M], bool]) -> Entry[M] | None:
@@ -141,7 +142,7 @@ class Operations:
                     entry.check_files(self._meters)
                     return entry
                 except StateError as error:
-                    self._guard.run.warn(f"{error.details['path']} is damaged; storing anew")
+                    say(f"warning: {error.details['path']} is damaged; storing anew")
         return None
 
     def _particulars(self, attempt: Attempt) -> dict[str, Any]:
