@@ -45,7 +45,7 @@ def test_every_problem_is_listed_with_its_remedy(ninja, bare_path):
     output = ninja.fails("--config", "c.yml", "doctor", "r.py:r", "--ms", "obs.ms")
     for expected in (
         "warning  ninja: .* is not this shinobi.* use the command shinobi",
-        "problem  plugin mine: .*'absent'; reinstall mine",
+        "problem  plugins: 'mine' .*'absent'; reinstall",
         "problem  settings: .*c.yml:1: .*did you mean 'cache'",
         "problem  backend podman: podman is not on PATH; install it",
         r"problem  tool absent: .* install it.*\(needed by a, b\)",

@@ -18,6 +18,7 @@ from shinobi.results import BackendRun
 from shinobi.steps.dispatch import register_step_backend
 
 MANUAL = (Path(__file__).parents[2] / "docs/plugins.md").read_text()
+HOOK = "from shinobi.hooks import LazyCommand, hookimpl\n@hookimpl\ndef"
 CUBES = """
 from shinobi.exceptions import DatasetAccessError
 from shinobi.lifecycle import Contracts
@@ -173,10 +174,28 @@ def test_a_listener_that_fails_does_not_stop_the_run(ninja, install):
 
 
 def test_two_plugins_may_not_offer_one_name(ninja, install):
-    source = "from shinobi import hookimpl\n@hookimpl\ndef shinobi_commands(): return {'run': 0}"
-    install("rival", source)
+    install("rival", f"{HOOK} shinobi_commands(): return {{'run': LazyCommand('a:b', '')}}")
     both = f"'commands' (shinobi-core {__version__}) and 'rival' (rival 1.0) both offer 'run'"
     assert both in ninja.fails("--help")
+
+
+@pytest.mark.parametrize(
+    ("hook", "fault"),
+    [
+        ("shinobi_wranglers(): import absent", "No module named 'absent'"),
+        ("shinobi_backends(): return {'x': 'absent:X'}", "absent:X can't be loaded"),
+        ("shinobi_backends(): return {'x': 3}", "must give 'x' as a type"),
+        ("shinobi_commands(): return {'x': LazyCommand('os:x', '')}", "os:x can't be loaded"),
+        ("shinobi_commands(): return {'x': print}", "must give 'x' as a LazyCommand"),
+        ("shinobi_loaders(): return {'.yml': print}", "both offer '.yml'"),
+    ],
+)
+def test_the_doctor_finds_a_fault_that_other_commands_can_do_without(ninja, install, hook, fault):
+    install("faulty", f"{HOOK} {hook}")
+    found = ninja.fails("doctor")
+    assert re.search(rf"(?m)^problem +plugins: .*'faulty' \(faulty 1.0\).*{fault}", found)
+    assert found.endswith("1 problem found.\n")
+    assert "Compare two runs" in ninja("--help")
 
 
 def test_a_clash_shows_in_the_list_of_plugins(ninja, install):

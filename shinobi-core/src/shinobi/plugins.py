@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from importlib import import_module, util
 from importlib.metadata import entry_points
@@ -12,7 +12,7 @@ import pluggy
 
 from shinobi import __version__
 from shinobi.exceptions import MissingPluginError, PluginError, unknown
-from shinobi.hooks import Hooks
+from shinobi.hooks import Hooks, LazyCommand
 
 _BUILT_IN = {
     "core": "shinobi.builtin.plugin",
@@ -22,6 +22,11 @@ _BUILT_IN = {
     "commands": "shinobi.cli.plugin",
 }
 
+# Commands and backends are listed together, so one of the wrong kind would break them all.
+_KINDS: dict[str, tuple[type, ...]] = {
+    "shinobi_commands": (LazyCommand,),
+    "shinobi_backends": (type, str),
+}
 _NEEDS_CORE = r"(?im)^Requires-Dist: *shinobi[-_.]core\b(?![-.])(?:\[.*?\])?(.*)"
 
 
@@ -105,12 +110,38 @@ def offers(hook: str) -> dict[str, Any]:
     owners: dict[str, str] = {}
     for implementation in getattr(manager().hook, hook).get_hookimpls():
         plugin = implementation.plugin_name
-        for name, item in offers_of(implementation).items():
+        for name, item in offers_of(hook, implementation).items():
             if owners.setdefault(name, plugin) != plugin:
                 both = " and ".join(map(_described, (owners[name], plugin)))
                 raise PluginError(f"the plugins {both} both offer {name!r}; uninstall one of them")
             offered[name] = item
     return offered
+
+
+def offering_hooks() -> list[str]:
+    """Those through which plugins offer things by name."""
+    return [
+        hook for hook, each in vars(manager().hook).items() if each.spec and not each.spec.argnames
+    ]
+
+
+def faults() -> Iterator[str]:
+    """What is wrong with the plugins. It imports all that they offer, so it is slow."""
+    for hook in offering_hooks():
+        for each in getattr(manager().hook, hook).get_hookimpls():
+            try:
+                for item in offers_of(hook, each).values() if hook in _KINDS else ():
+                    if not isinstance(item, type):
+                        located(getattr(item, "location", item))
+            except Exception as error:
+                _report(each.plugin_name, error)
+        try:
+            offers(hook)
+        except PluginError as clash:
+            yield str(clash)
+    for name, origin in origins.items():
+        if origin.problem:
+            yield f"{_described(name)} failed to load: {origin.problem}; reinstall or uninstall it"
 
 
 def located(location: str) -> Any:
@@ -119,7 +150,7 @@ def located(location: str) -> Any:
     try:
         return getattr(import_module(module), name)
     except (ImportError, AttributeError) as error:
-        raise PluginError(f"a plugin's {location} can't be loaded: {error}; reinstall it") from None
+        raise PluginError(f"a plugin's {location} can't be loaded: {error}") from None
 
 
 def _described(plugin: str) -> str:
@@ -146,11 +177,15 @@ def _needs(package: str) -> str:
     return f"needs the package {package}; install it: pip install ./{package}, in a clone"
 
 
-def offers_of(implementation: pluggy.HookImpl) -> Mapping[str, Any]:
+def offers_of(hook: str, implementation: pluggy.HookImpl) -> Mapping[str, Any]:
     """What one plugin offers through one hook; nothing if the hook fails."""
     try:
         items: Any = implementation.function() or ()
-        return items if isinstance(items, Mapping) else {item.name: item for item in items}
+        named = items if isinstance(items, Mapping) else {item.name: item for item in items}
+        for name, item in named.items() if hook in _KINDS else ():
+            if not isinstance(item, _KINDS[hook]):
+                raise PluginError(f"{hook} must give {name!r} as a {_KINDS[hook][0].__name__}")
+        return named
     except Exception as error:
         _report(implementation.plugin_name, error)
         return {}

@@ -10,7 +10,7 @@ import click
 
 from shinobi import __version__
 from shinobi.cli.new_plugin import new
-from shinobi.plugins import manager, offers, offers_of, origins
+from shinobi.plugins import manager, offering_hooks, offers, offers_of, origins
 
 
 @click.command()
@@ -37,9 +37,8 @@ def plugins(ctx: click.Context, as_json: bool) -> None:
         if plugin["problem"]:
             click.echo(f"  failed to load: {plugin['problem']}")
     # A clash would otherwise show only when the name is used.
-    for hook, caller in vars(manager().hook).items():
-        if caller.spec and not caller.spec.argnames:
-            offers(hook)
+    for hook in offering_hooks():
+        offers(hook)
 
 
 def _listing() -> list[dict[str, Any]]:
@@ -47,7 +46,7 @@ def _listing() -> list[dict[str, Any]]:
     for hook, caller in vars(manager().hook).items():
         kind = hook.removeprefix("shinobi_").replace("_", " ")
         for each in caller.get_hookimpls():
-            names = [] if not caller.spec or caller.spec.argnames else list(offers_of(each))
+            names = list(offers_of(hook, each)) if hook in offering_hooks() else []
             added.setdefault(each.plugin_name, {})[kind] = names
     return [
         dict(zip(("package", "version"), origin.package.split(), strict=True))

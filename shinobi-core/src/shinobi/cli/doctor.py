@@ -9,6 +9,7 @@ import textwrap
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -24,9 +25,9 @@ from shinobi.engine.api import prepare
 from shinobi.engine.jobs import identify, tool_of
 from shinobi.engine.preflight import check_given_paths
 from shinobi.engine.run import Call, Run
-from shinobi.exceptions import ShinobiError, shortlist
+from shinobi.exceptions import PluginError, ShinobiError, shortlist
 from shinobi.plan import Mode, Plan, Task
-from shinobi.plugins import origins
+from shinobi.plugins import faults
 from shinobi.rerun.choices import Choices
 from shinobi.resources import format_size
 from shinobi.store.fingerprints import listing, size_of
@@ -70,10 +71,7 @@ def doctor(ctx: click.Context, /, target: str | None, arguments: Sequence[str], 
 def _installation() -> Iterator[Finding]:
     yield Finding("ok", "shinobi", f"{__version__}, under {sys.executable}")
     yield _command_on_path()
-    for name, origin in origins.items():
-        if origin.problem:
-            text = f"{origin.problem}; reinstall {origin.package.split()[0]}, or uninstall it"
-            yield Finding("problem", f"plugin {name}", text)
+    yield from (Finding("problem", "plugins", fault) for fault in faults())
 
 
 def _command_on_path() -> Finding:
@@ -126,11 +124,11 @@ def _work(ctx: click.Context, target: str | None, arguments: Sequence[str]) -> I
 def _backends(run: Run, used: set[str]) -> Iterator[tuple[str, Finding]]:
     """Those in use, and the rest of this machine's. A cluster that isn't in use is left alone."""
     used = used or {run.settings.backend.default}
-    here = [
-        each.name
-        for each in registered_backend_classes()
-        if issubclass(each, PairedBackend) and each.launcher_class.local
-    ]
+    here = []
+    # A faulty plugin has had its finding.
+    with suppress(PluginError):
+        pairs = (each for each in registered_backend_classes() if issubclass(each, PairedBackend))
+        here = [each.name for each in pairs if each.launcher_class.local]
     asked = {name: _in_thread(_check, run, name) for name in sorted(used) + sorted({*here} - used)}
     for name, answer in asked.items():
         try:
