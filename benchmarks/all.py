@@ -10,14 +10,22 @@ import tempfile
 from pathlib import Path
 
 import workloads
-from harness import HERE, measure, race
+from harness import HERE, LIMIT, measure, race, seconds
 from snapshots import large_dataset
 from workloads import cold, ninja, snakemake, stimela
 
 PEERS = ("reference", "Stimela", "Snakemake")
-# Seconds after which a peer is stopped, and those above which it is timed only once.
-LIMIT, SLOW = 35, 3
+# Seconds above which a peer is timed only once.
+SLOW = 3
+# The least that any such tool must do: load click and pydantic, and start the processes.
+BARE_START = "import click, pydantic\nclass Model(pydantic.BaseModel): n: int"
 BARE_LOOP = "import subprocess\nfor _ in range(1000): subprocess.run(['/bin/true'])"
+BARE_PAIR = """
+import shutil, subprocess, sys, threading
+def work(numbers, program=shutil.which(sys.argv[1])):
+    for n in numbers: subprocess.run([program, f"{n}.txt"])
+for first in (0, 1): threading.Thread(target=work, args=[range(first, 1000, 2)]).start()
+"""
 MANY_RUNS = f"""
 import runpy
 target = runpy.run_path("{HERE}/recipes.py")["target"]
@@ -25,35 +33,29 @@ for _ in range(1000): target()
 """
 
 
-def seconds(value):
-    return "" if value is None else f"over {LIMIT} s" if value >= LIMIT else f"{value:.3g} s"
-
-
 def verdict(goal, is_met):
     return f"{goal}: {'met' if is_met else '**missed**'}"
 
 
-def against(work, ours, peers, goal, only=None, rounds=7):
+def against(work, ours, peers, goal, only=None, rounds=7, floor=None):
     """A row. `peers` are contestants or None; the ratio is to the best, or to the `only` one."""
     first = [peer and peer().seconds for peer in peers]
     quick = [peer for peer, time in zip(peers, first, strict=True) if peer and time < SLOW]
-    mine, *again = (timing.seconds for timing in race(ours, *quick, rounds=rounds))
+    mine, *again = (t.seconds for t in race(ours, *quick, *filter(None, [floor]), rounds=rounds))
     times = [again.pop(0) if time and time < SLOW else time for time in first]
     ratio = (times[PEERS.index(only)] if only else min(filter(None, times))) / mine
     goal_text = verdict(f"{goal}x the {only or 'best peer'}", ratio >= goal)
-    return [work, seconds(mine), *map(seconds, times), f"{ratio:.1f}x", goal_text]
+    least = f"{seconds(again[0])}, {ratio * mine / again[0]:.1f}x" if floor else ""
+    return [work, seconds(mine), *map(seconds, times), f"{ratio:.2f}x", goal_text, least]
 
 
 def own(work, measured, ratio, limit, also=True):
-    return [
-        work,
-        measured,
-        "",
-        "",
-        "",
-        f"{ratio:.2f}x",
-        verdict(f"at most {limit}x", ratio <= limit and also),
-    ]
+    goal = verdict(f"at most {limit}x", ratio <= limit and also)
+    return [work, measured, *[""] * len(PEERS), f"{ratio:.2f}x", goal, ""]
+
+
+def bare(ours, code, *arguments):
+    return cold(([ours / "python", "-c", code, *arguments], {}, {}))
 
 
 def everyone(ours, shape, *options):
@@ -65,22 +67,24 @@ def start_up(ours, scratch):
     programs = [ours / "ninja", workloads.reference() / "ninja", workloads.stimela_program()]
     helps = [cold(([each, "--help"], {}, {})) for each in (*programs, snakemake("")[0][0])]
     yield against("`ninja --help`", helps[0], helps[1:], 4, "reference", rounds=11)
-    yield against("one no-op cab", *everyone(ours, "no_op"), 2, "reference", rounds=11)
+    floor = bare(ours, BARE_START)
+    yield against("one no-op cab", *everyone(ours, "no_op"), 2, "reference", 21, floor)
 
 
 def steps(ours, scratch):
     chain, peers = everyone(ours, "chain:1000")
     # Snakemake's planner runs out of stack on such a chain.
-    yield against("chain of 1,000 steps", chain, [*peers[:2], None], 2.5, "reference")
-    bare = cold(([ours / "python", "-c", BARE_LOOP], {}, {}))
-    mine, loop, start = (t.seconds for t in race(chain, bare, cold(ninja(ours, "no_op")), rounds=7))
+    floor = bare(ours, f"{BARE_START}\n{BARE_LOOP}")
+    yield against("chain of 1,000 steps", chain, [*peers[:2], None], 2.5, "reference", floor=floor)
+    parts = bare(ours, BARE_LOOP), cold(ninja(ours, "no_op"))
+    mine, loop, start = (t.seconds for t in race(chain, *parts, rounds=7))
     work = f"the same, over a bare loop ({loop:.2f} s) plus start-up ({start:.2f} s)"
     yield own(work, seconds(mine), mine / (loop + start), 1.5)
-    yield against(
-        "1,000 independent steps that each make a file", *everyone(ours, "independent:1000"), 10
-    )
+    touch, true = (bare(ours, BARE_START + BARE_PAIR, program) for program in ("touch", "true"))
+    work = "1,000 independent steps that each make a file"
+    yield against(work, *everyone(ours, "independent:1000"), 10, floor=touch)
     mine, peers = everyone(ours, "scatter:1000")
-    yield against("a scatter of 1,000", mine, [*peers[:2], None], 2)
+    yield against("a scatter of 1,000", mine, [*peers[:2], None], 2, floor=true)
 
 
 def cache(ours, scratch):
@@ -158,7 +162,7 @@ def snapshots(ours, scratch):
 def main(scratch, chosen):
     tempfile.tempdir = str(scratch)
     ours, lines = workloads.ours(), []
-    for cells in (["work", "shinobi", *PEERS, "ratio", "goal"], ["---"] * 7):
+    for cells in (["work", "shinobi", *PEERS, "ratio", "goal", "floor"], ["---"] * 8):
         lines.append(f"| {' | '.join(cells)} |")
     for part in (start_up, steps, cache, output, growth, history, snapshots):
         for cells in part(ours, scratch) if part.__name__ in chosen or not chosen else ():

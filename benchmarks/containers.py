@@ -6,7 +6,9 @@ Run with the variables of .ci/testbed set: python benchmarks/containers.py
 import os
 import shutil
 import statistics
+import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 from harness import HERE, REFERENCE, environment, heading, in_empty_directory, report
@@ -42,6 +44,15 @@ def own_time(bin_directory, steps, scratch, settings):
     return (run().seconds - engine_seconds(scratch)) * 1000
 
 
+def script_time(scratch):
+    """The milliseconds that starting the timing script adds to a step, whoever starts it."""
+    timed_engine("true", scratch)
+    began = time.perf_counter()
+    for _ in range(200):
+        subprocess.run([f"{scratch}/true", "run"], check=True)
+    return (time.perf_counter() - began - engine_seconds(scratch)) * 1000 / 200
+
+
 def main(scratch):
     packages = (
         HERE.parent / f"shinobi-{n}" for n in ("core", "backend-docker", "backend-apptainer")
@@ -70,6 +81,7 @@ def main(scratch):
         )
         further = ((ours_n - ours_1) / (STEPS - 1), (theirs_n - theirs_1) / (STEPS - 1))
         report(f"{engine}: each step after the first", *further, 2, "ms")
+    print(f"\nThe timing script takes {script_time(scratch):.1f} ms of each figure.")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
-"""Unusual work and every quick command, with no peer. Run: python benchmarks/corners.py"""
+"""Unusual work and every quick command. Run: python benchmarks/corners.py"""
 
 import re
 import shutil
 import tempfile
 
 import workloads
-from harness import HERE, measure, race
+from harness import HERE, LIMIT, measure, race, seconds
 from workloads import cold
 
 SHAPES = {
@@ -19,6 +19,8 @@ SHAPES = {
     "calls": ("{} calls of a pystep, each a run", 1000),
     "chatty_steps": ("{} steps that print 200 kB each", 1000),
 }
+# Those that the reference can run.
+SHARED = {"parameters", "input_files", "nesting", "pysteps", "calls_within_a_step", "calls"}
 FROM_PYTHON = (
     f"import runpy; assert runpy.run_path('{HERE}/shapes.py')['target'](cache=True).success"
 )
@@ -27,21 +29,23 @@ COMMANDS += ["clean --dry-run", "config show", "doctor", "plugins", "workspace i
 
 
 def shapes(ours):
-    print(
-        "| work | `ninja run --cache` | again | from Python | memory | over a tenth of it |\n"
-        + "| --- " * 6
-        + "|"
-    )
-    command = [ours / "ninja", "run", f"{HERE}/shapes.py:target", "--cache", "--quiet"]
+    columns = "work | `ninja run` | reference | `--cache` | again | from Python | memory | growth"
+    print(f"| {columns} |\n{'| --- ' * 8}|")
+
+    def ninja(programs, work, *options):
+        command = [programs / "ninja", "run", f"{HERE}/shapes.py:target", *options]
+        return cold((command, {}, {"BENCHMARK": work}), LIMIT)
+
     for shape, (text, size) in SHAPES.items():
-        large, small = (
-            cold((command, {}, {"BENCHMARK": f"{shape}:{n}"})) for n in (size, size // 10)
-        )
+        large, small = (ninja(ours, f"{shape}:{n}", "--cache") for n in (size, size // 10))
+        plain = f"{ninja(ours, f'{shape}:{size}')().seconds:.2f} s | "
+        if shape in SHARED:
+            plain += seconds(ninja(workloads.reference(), f"{shape}:{size}")().seconds)
         api = cold(([ours / "python", "-c", FROM_PYTHON], {}, {"BENCHMARK": f"{shape}:{size}"}))
         first, *others, tenth = race(large, large.warm, api, small, rounds=1)
         times = " | ".join(f"{each.seconds:.2f} s" for each in (first, *others))
         more = f"{first.megabytes:.0f} MB | {first.seconds / tenth.seconds:.1f}x"
-        print(f"| {text.format(f'{size:,}')} | {times} | {more} |", flush=True)
+        print(f"| {text.format(f'{size:,}')} | {plain} | {times} | {more} |", flush=True)
 
 
 def commands(ours):

@@ -15,6 +15,8 @@ from typing import NamedTuple
 HERE = Path(__file__).parent
 ENVIRONMENTS = Path(os.environ.get("BENCHMARK_ENVS", HERE / ".envs"))
 REFERENCE = "stimela-ninja==0.1.0"
+# Seconds after which a peer is stopped.
+LIMIT = 35
 
 
 def environment(name, *requirements, refresh=False):
@@ -76,6 +78,10 @@ def race(*contestants, rounds):
     """The median of each contestant's timings."""
     timings = [[contestant() for contestant in contestants] for _ in range(rounds)]
     return [Timing(*map(statistics.median, zip(*own))) for own in zip(*timings)]  # noqa: B905
+
+
+def seconds(value):
+    return "" if value is None else f"over {LIMIT} s" if value >= LIMIT else f"{value:.3g} s"
 
 
 def report(work, ours, theirs, goal, unit="s"):

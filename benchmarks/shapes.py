@@ -1,11 +1,11 @@
-"""Unusual work, which only shinobi runs. BENCHMARK is SHAPE:SIZE."""
+"""Unusual work. BENCHMARK is SHAPE:SIZE. The reference runs some of it too."""
 
 import os
 from pathlib import Path
 
 from pydantic import BaseModel, create_model
 
-from shinobi import AxisSpec, Cab, FamilySpec, MemberRule, ParamMeta, ProductFamily, Recipe, pystep
+from shinobi import Cab, Recipe, pystep
 
 SHAPE, _, size = os.environ["BENCHMARK"].partition(":")
 SIZE = int(size)
@@ -25,10 +25,6 @@ class Round(Number):
 
 class Files(BaseModel):
     files: list[Path]
-
-
-class Images(BaseModel):
-    images: ProductFamily[Path]
 
 
 def recipe(inputs=Nothing, outputs=Nothing):
@@ -57,6 +53,11 @@ def input_files():
 
 
 def family():
+    from shinobi import AxisSpec, FamilySpec, MemberRule, ParamMeta, ProductFamily
+
+    class Images(BaseModel):
+        images: ProductFamily[Path]
+
     axes = {"channel": AxisSpec(count_input="n", suffix="-{index}")}
     rule = MemberRule(path="out{channel}.fits", axes=axes)
     meta = {"images": ParamMeta(family=FamilySpec(coordinates={"channel": "int"}, rules=[rule]))}
