@@ -1,6 +1,7 @@
 """A recipe's wiring, checked and turned into a dependency graph."""
 
 import heapq
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ __all__ = [
     "RecipeNotOffloadableError",
     "build_graph",
     "check_offloadable",
+    "without_shortcuts",
 ]
 
 _SAMPLES = {int: 1, float: 1.0, bool: True, str: "x" * 64, Path: Path("x/x")}
@@ -81,20 +83,35 @@ def check_offloadable(
     return graph
 
 
+def without_shortcuts(before: Iterable[Sequence[int]], reach: int) -> list[list[int]]:
+    """Of the earlier nodes that each node waits for, those that the others don't imply.
+
+    Only shortcuts over fewer than `reach` nodes are seen. A small one keeps the cost linear.
+    """
+    # Bit n of a node's number says that it waits for the node n places before it.
+    ancestors: list[int] = []
+    direct = []
+    for index, sources in enumerate(before):
+        own = implied = 0
+        for source in (source for source in sources if index - source < reach):
+            own |= 1 << index - source
+            implied |= ancestors[source] << index - source
+        direct.append([source for source in sources if not implied >> index - source & 1])
+        ancestors.append((own | implied) & (1 << reach) - 1)
+    return direct
+
+
 def _refuse_cycle(recipe: Recipe, graph: RecipeGraph) -> None:
-    stuck = set(range(len(graph.names))).difference(graph.topological_indices())
-    if not stuck:
-        return
-    # Every stuck step waits for another, so following them must come round.
-    trail: dict[int, None] = {}
-    index = min(stuck)
-    while index not in trail:
-        trail[index] = None
-        index = min(graph.deps[index] & stuck)
-    cycle = [graph.names[each] for each in list(trail)[list(trail).index(index) :]]
-    raise RecipeGraphError(
-        f"recipe {recipe.name!r} has a cycle: each of {shortlist(cycle, 12)} waits for the next"
-    )
+    from graphlib import CycleError, TopologicalSorter
+
+    try:
+        # Given each step's dependents, it lists a cycle in the order in which they wait.
+        TopologicalSorter(dict(enumerate(graph.dependents))).prepare()
+    except CycleError as error:
+        names = shortlist([graph.names[index] for index in error.args[1][:-1]], 12)
+        raise RecipeGraphError(
+            f"recipe {recipe.name!r} has a cycle: each of {names} waits for the next"
+        ) from None
 
 
 def _check_selection(ref: OutputRef, scope: Scope, where: str) -> None:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from shinobi import Cab, DatasetAccess
-from shinobi.exceptions import CabLoadError, ParameterError, unknown
+from shinobi.exceptions import CabLoadError, ParameterError
 from shinobi.plugins import offers
 from shinobi.wranglers import compile_rules
 from shinobi.yaml_text import Section, YamlError
 from shinobi_loaders import parameters, policies
 from shinobi_loaders.composition import Document
-from shinobi_loaders.entries import DocumentError, Entry, near_miss, raising
+from shinobi_loaders.entries import DocumentError, Entry, raising
 from shinobi_loaders.environments import backend_of, image_of
 from shinobi_loaders.includes import PackageFinder, finder
 from shinobi_loaders.neighbours import cab_files, configurations
@@ -49,9 +49,7 @@ class CabFile(Mapping[str, Cab]):
         with raising(CabLoadError):
             self._document = Document(source, find)
             root = self._document.root
-            for key in () if "cabs" in root.value else root.value:
-                if near_miss(key, ["cabs"]):
-                    raise root.at(key).error(unknown("key", key, ["cabs"]))
+            root.refuse_slips("cabs")
             self._cabs = root.at("cabs")._replace(value=self._document.expanded(root.at("cabs")))
 
     def __iter__(self) -> Iterator[str]:

@@ -128,6 +128,13 @@ class Entry(NamedTuple):
         except (ValueError, ShinobiError) as error:
             raise self.error(error) from None
 
+    def refuse_slips(self, *wanted: str) -> None:
+        """In a mapping that may have any key, refuse one that looks like an absent `wanted` one."""
+        absent = [key for key in wanted if key not in self.section()]
+        for key in self.section():
+            if key not in wanted and near_miss(key, absent):
+                raise self.at(key).error(unknown("key", key, wanted))
+
     def only(self, known: Collection[str], *, foreign: bool = False) -> None:
         """Refuse any other key. With `foreign`, one that is like none of them gets a warning."""
         for key in self.section():

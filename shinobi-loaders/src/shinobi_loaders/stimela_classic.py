@@ -15,7 +15,7 @@ from shinobi.schema.dtypes import dtype_to_type, narrow_choices
 from shinobi.schema.modelgen import define_field, model_of
 from shinobi.yaml_text import parse_yaml, read_bytes
 from shinobi_loaders.cab_files import wranglers_of
-from shinobi_loaders.entries import Entry, near_miss, raising
+from shinobi_loaders.entries import Entry, raising
 from shinobi_loaders.parameters import choices_of
 from shinobi_loaders.values import coerce, guess
 
@@ -42,9 +42,7 @@ def _build(data: bytes, origin: str) -> Cab:
     # JSON is YAML, bar its surrogate pairs, and our reader of that knows lines and has limits.
     data = _PAIR.sub(lambda pair: json.loads(b'"%s"' % pair[0]).encode(), data)
     root = Entry(parse_yaml(data, origin), origin)
-    for key in () if "parameters" in root.section() else root.section():
-        if near_miss(key, ["parameters"]):
-            raise root.at(key).error(unknown("key", key, ["parameters"]))
+    root.refuse_slips("parameters")
     name = root.at("task").text() or root.at("binary").text() or root.at("task").required_text()
     prefix, base = root.at("prefix").text(), root.at("base").text()
     policies = Policies(prefix="--" if prefix is None else prefix.strip())

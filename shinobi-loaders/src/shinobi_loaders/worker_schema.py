@@ -14,7 +14,7 @@ from shinobi.schema.annotations import alternatives
 from shinobi.schema.modelgen import model_of, sanitize
 from shinobi.yaml_text import Section
 from shinobi_loaders.composition import Document
-from shinobi_loaders.entries import Entry, near_miss, raising
+from shinobi_loaders.entries import Entry, raising
 from shinobi_loaders.includes import finder
 from shinobi_loaders.parameters import Parameter, is_parameter
 from shinobi_loaders.sections import copy
@@ -38,10 +38,7 @@ def load_worker_schema(
         document = Document(Path(path), finder(package_roots))
         root = document.resolved(document.root)
         # Any other key may hold sections for `_use`.
-        sides = ("inputs", "outputs")
-        for key in root.section():
-            if key not in sides and near_miss(key, [s for s in sides if s not in root.value]):
-                raise root.at(key).error(unknown("key", key, sides))
+        root.refuse_slips("inputs", "outputs")
         name = root.at("name").required_text()
         return ConfigSchema(
             name=name,

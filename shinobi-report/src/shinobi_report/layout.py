@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from statistics import fmean
 from typing import Any
 
+from shinobi.graph import without_shortcuts
 from shinobi_report.folding import Box
 
 # In a graph that needs more gaps than this, the other arrows go straight.
@@ -31,17 +32,11 @@ def _reduced(members: list[Box]) -> tuple[list[Box], list[list[int]]]:
         with suppress(CycleError):
             members = list(TopologicalSorter({box: box.after for box in members}).static_order())
         place = {box: number for number, box in enumerate(members)}
-    ancestors: list[int] = []
-    before: list[list[int]] = []
-    for number, box in enumerate(members):
-        reached, direct = 0, []
-        for other in sorted((place[each] for each in box.after), reverse=True):
-            if other < number and not reached >> other & 1:
-                reached |= ancestors[other] | 1 << other
-                direct.append(other)
-        ancestors.append(reached)
-        before.append(direct)
-    return members, before
+    before = (
+        sorted((place[other] for other in box.after if place[other] < place[box]), reverse=True)
+        for box in members
+    )
+    return members, without_shortcuts(before, len(members))
 
 
 def _columns(before: list[list[int]]) -> tuple[list[list[int]], list[list[int]]]:

@@ -12,17 +12,7 @@ from PIL import Image
 _SIDE = 512
 _LOSSLESS = 120_000
 # Dark to light, as Matplotlib's "inferno".
-_COLOURS = (
-    "000004",
-    "210c4a",
-    "57106e",
-    "8a226a",
-    "bc3754",
-    "e45a31",
-    "f98e09",
-    "f9cb35",
-    "fcffa4",
-)
+_COLOURS = "000004 210c4a 57106e 8a226a bc3754 e45a31 f98e09 f9cb35 fcffa4"
 _BLANK = 255
 
 
@@ -86,7 +76,7 @@ def pictures(planes: Sequence[Plane]) -> list[bytes]:
     noise = min((plane.noise for plane in planes if plane.noise), default=0)
     width = 6 * noise or top / 100 or 1
     low, high = np.arcsinh(-2 * noise / width), np.arcsinh(max(top, 2 * width) / width)
-    anchors = np.array([list(bytes.fromhex(colour)) for colour in _COLOURS])
+    anchors = np.array(list(bytes.fromhex(_COLOURS))).reshape(-1, 3)
     places = np.linspace(0, len(anchors) - 1, _BLANK)
     ramp = np.stack([np.interp(places, range(len(anchors)), part) for part in anchors.T], axis=1)
     encoded = []

@@ -75,22 +75,22 @@ def _stale_products(records: Records) -> Iterator[str]:
 
 @cache.command()
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
-@click.option("--max-size", default="0", metavar="SIZE", help="Stop at this much for each dataset.")
+@click.option(
+    "--max-size",
+    type=parse_size,
+    default="0",
+    metavar="SIZE",
+    help="Stop at this much for each dataset.",
+)
 @click.option(
     "--force", is_flag=True, help="Also the starting data, and what unfinished runs need."
 )
-def evict(paths: Sequence[str], max_size: str, force: bool) -> None:
+def evict(paths: Sequence[str], max_size: int, force: bool) -> None:
     """Remove snapshots that nothing needs, oldest first."""
-    try:
-        limit = parse_size(max_size)
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--max-size") from None
     for dataset in each_claimed(chosen_datasets(paths)):
-        reasons, before = (
-            {} if force else eviction.reasons_to_keep(dataset),
-            dataset.snapshots.size(),
-        )
-        dropped = eviction.shrink(dataset, limit, reasons)
+        reasons = {} if force else eviction.reasons_to_keep(dataset)
+        before = dataset.snapshots.size()
+        dropped = eviction.shrink(dataset, max_size, reasons)
         freed = format_size(before - dataset.snapshots.size())
         click.echo(f"{dataset.shown}: removed {len(dropped)} snapshots, {freed}")
         for version in filter(reasons.get, dataset.snapshots.saved):

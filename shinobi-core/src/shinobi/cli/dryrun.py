@@ -1,9 +1,7 @@
 """What `ninja run --dryrun` shows: the order of the steps, and each one's command line."""
 
 from collections.abc import Callable
-from functools import reduce
 from itertools import groupby
-from operator import or_
 
 from shinobi.config import Settings
 from shinobi.engine.api import prepare
@@ -11,6 +9,7 @@ from shinobi.engine.functions import call_text
 from shinobi.engine.preflight import check_backends
 from shinobi.engine.rehearsal import Forecast, rehearse
 from shinobi.exceptions import shortlist
+from shinobi.graph import without_shortcuts
 from shinobi.plan import Close, Mode, Node, Plan, Task
 from shinobi.plan.hazards import by_position
 from shinobi.policies import command_line
@@ -82,7 +81,7 @@ def _remarks(task: Task, forecast: Forecast | None) -> str:
 
 def _diagram(plan: Plan) -> list[str]:
     """Steps that wait for the same steps share a row. An arrow means "after the row above"."""
-    before = without_shortcuts(plan.tasks(), predecessors(plan))
+    before = predecessors(plan)
     lines: list[str] = []
     above: _Tasks = frozenset()
     for needed, row in groupby(plan.tasks(), key=before.__getitem__):
@@ -100,8 +99,8 @@ def _diagram(plan: Plan) -> list[str]:
     return lines
 
 
-def predecessors(plan: Plan) -> dict[Node, _Tasks]:
-    """The tasks that each node directly waits for, by wiring or for a path."""
+def predecessors(plan: Plan) -> dict[Task, _Tasks]:
+    """The tasks that each waits for, by wiring or for a path, bar those that others imply."""
     before: dict[Node, _Tasks] = {}
     for node in plan.nodes():
         needs = node.needs
@@ -114,22 +113,10 @@ def predecessors(plan: Plan) -> dict[Node, _Tasks]:
         if isinstance(node, Task) and (blockers := plan.hazards.blockers(node)):
             sets.append(frozenset(blockers))
         before[node] = sets[0] if len(sets) == 1 else frozenset().union(*sets)
-    return before
-
-
-def without_shortcuts(tasks: list[Task], before: dict[Node, _Tasks]) -> dict[Node, _Tasks]:
-    """Leave out each predecessor that another already waits for."""
+    tasks = plan.tasks()
     place = {task: index for index, task in enumerate(tasks)}
-    # Bit n of a task's number says that it waits for the task n places before it.
-    ancestors: list[int] = []
-    direct: dict[Node, _Tasks] = {}
-    for index, task in enumerate(tasks):
-        distances = {other: index - place[other] for other in before[task]}
-        near = [distance for distance in distances.values() if distance < _MEMORY]
-        implied = reduce(or_, (ancestors[index - each] << each for each in near), 0)
-        direct[task] = frozenset(t for t, each in distances.items() if not implied >> each & 1)
-        ancestors.append(reduce(or_, (1 << each for each in near), implied) % (1 << _MEMORY))
-    return direct
+    direct = without_shortcuts(([place[other] for other in before[t]] for t in tasks), _MEMORY)
+    return {task: frozenset(tasks[other] for other in direct[place[task]]) for task in tasks}
 
 
 def _wrapped(boxes: list[str]) -> list[str]:

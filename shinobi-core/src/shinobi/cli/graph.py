@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import click
 
-from shinobi.cli.dryrun import predecessors, without_shortcuts
+from shinobi.cli.dryrun import predecessors
 from shinobi.cli.outline import outline
 from shinobi.cli.run import INPUT_OPTIONS, overrides_from, parse_target
 from shinobi.plan import Group, Node, Plan, Task
@@ -39,7 +39,7 @@ class _Drawing:
         self.ids = {key: f"n{number}" for number, key in enumerate(self.labels)}
         #: The two ends of each arrow, and whether it leads to the next round.
         self.arrows: dict[tuple[str, str, bool], None] = {}
-        for task, before in without_shortcuts(plan.tasks(), predecessors(plan)).items():
+        for task, before in predecessors(plan).items():
             for other in sorted(before, key=lambda each: each.position):
                 self._connect(self._places[other], self._places[task])
 

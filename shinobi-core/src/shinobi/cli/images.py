@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import click
 
@@ -17,7 +16,7 @@ from shinobi.engine.functions import call_text
 from shinobi.engine.jobs import job_for, with_mounts
 from shinobi.engine.run import Run
 from shinobi.exceptions import BackendError, ParameterError, unknown
-from shinobi.plan import Plan
+from shinobi.plan import Plan, Task
 from shinobi.policies import command_line
 from shinobi.rerun.choices import Choices
 from shinobi.schema.recipe import Recipe
@@ -97,7 +96,7 @@ def shell(ctx: click.Context, target: str, step: str, arguments: Sequence[str]) 
     ctx.exit(_attend(backend, job))
 
 
-def _task(plan: Plan, step: str) -> Any:
+def _task(plan: Plan, step: str) -> Task:
     tasks = {task.name: task for task in plan.tasks()}
     if step not in tasks:
         raise ParameterError(unknown("step", step, tasks))

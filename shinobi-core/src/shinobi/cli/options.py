@@ -88,16 +88,28 @@ def _metavar(types: list[Any]) -> str:
 
 def input_options(target: Scope | StepRef, arguments: Sequence[str]) -> list[InputOption]:
     """An option for each declared input, and for each dynamic name among `arguments`."""
-    scope = scope_of(target)
-    params = target.params if isinstance(target, StepRef) else {}
-    scattered = target.scatter.fields if isinstance(target, StepRef) and target.scatter else []
-    options, inputs = [], list(_inputs(scope, params, arguments))
+    inputs = list(_inputs(scope_of(target), constants_of(target), arguments))
     taken = {spelling for _, spellings, _ in inputs for spelling in spellings}
-    for number, (name, spellings, text) in enumerate(inputs):
-        annotation = annotation_of(scope, name)
-        annotation = list[annotation] if name in scattered else annotation  # type: ignore[valid-type]
-        options.append(InputOption(f"input_{number}", name, annotation, spellings, text, taken))
-    return options
+    return [
+        InputOption(f"input_{number}", name, input_type(target, name), spellings, text, taken)
+        for number, (name, spellings, text) in enumerate(inputs)
+    ]
+
+
+def constants_of(target: Scope | StepRef) -> dict[str, Any]:
+    """The inputs that a decorated step has set already."""
+    return target.params if isinstance(target, StepRef) else {}
+
+
+def scattered(target: Scope | StepRef) -> list[str]:
+    """The inputs that are given as lists, for it to run once for each item."""
+    return target.scatter.fields if isinstance(target, StepRef) and target.scatter else []
+
+
+def input_type(target: Scope | StepRef, name: str) -> Any:
+    """That of the value to give."""
+    annotation = annotation_of(scope_of(target), name)
+    return list[annotation] if name in scattered(target) else annotation  # type: ignore[valid-type]
 
 
 def settable_inputs(scope: Scope) -> dict[str, FieldInfo]:

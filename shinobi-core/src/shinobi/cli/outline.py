@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from shinobi.cli.options import constants_of
 from shinobi.engine.api import planner
 from shinobi.plan import Plan
 from shinobi.schema.annotations import path_fields
@@ -18,7 +19,6 @@ def outline(
 ) -> Plan:
     """With each required input that isn't given left open."""
     scope = scope_of(target)
-    given = {**(target.params if isinstance(target, StepRef) else {}), **inputs}
     paths = path_fields(scope.inputs_model)
     # A made-up path still tells which steps share it, where an unknown one could be any.
     unknown = {
@@ -26,7 +26,7 @@ def outline(
         for name, field in scope.inputs_model.model_fields.items()
         if field.is_required() and scope.field_meta.get(name, NO_META).implicit is None
     }
-    return planner(target, unknown | given, overrides)()
+    return planner(target, {**unknown, **constants_of(target), **inputs}, overrides)()
 
 
 def step_names(target: Scope | StepRef) -> list[str]:

@@ -10,11 +10,17 @@ from typing import Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from shinobi.cli.options import accepted_spellings, settable_inputs
+from shinobi.cli.options import (
+    accepted_spellings,
+    constants_of,
+    input_type,
+    scattered,
+    settable_inputs,
+)
 from shinobi.exceptions import ParameterError, unknown
 from shinobi.schema.scope import Scope
 from shinobi.schema.stepref import StepRef, scope_of
-from shinobi.schema.text import annotation_of, choices_of, from_texts, split_types
+from shinobi.schema.text import choices_of, from_texts, split_types
 from shinobi.schema.validation import validate_inputs
 from shinobi.yaml_text import Plain, Section, YamlError, read_yaml
 
@@ -28,11 +34,8 @@ class ParamFiles:
         self.inputs: dict[str, Any] = {}
         self.overrides: dict[str, Any] = {}
         self._places: dict[str, str] = {}
+        self._target = target
         self._scope = scope = scope_of(target)
-        self._constants = target.params if isinstance(target, StepRef) else {}
-        self._lists = (
-            target.scatter.fields if isinstance(target, StepRef) and target.scatter else []
-        )
         fields = settable_inputs(scope)
         self._names = {each: name for name in fields for each in accepted_spellings(scope, name)}
         self._names |= {name: name for name in fields}
@@ -43,9 +46,10 @@ class ParamFiles:
         """The inputs, with `given` on top. A bad value is refused here, where its line is known."""
         inputs = self.inputs | dict(given)
         try:
-            validate_inputs(self._scope, self._constants | inputs, early=True)
+            validate_inputs(self._scope, constants_of(self._target) | inputs, early=True)
         except ParameterError as error:
-            for name in [n for n in self.inputs if n not in given and n not in self._lists]:
+            lists = scattered(self._target)
+            for name in [n for n in self.inputs if n not in given and n not in lists]:
                 if found := re.search(rf"(^|; |for ){re.escape(name)}[:.;]", str(error)):
                     problem = str(error)[found.end(1) if found[1] == "; " else 0 :]
                     raise ParameterError(f"{self._places[name]}: {problem}") from None
@@ -69,8 +73,7 @@ class ParamFiles:
             if name in seen:
                 raise ParameterError(f"{place}: {name} is given twice, first at {seen[name]}")
             seen[name] = self._places[name] = place
-            annotation = annotation_of(self._scope, name)
-            annotation = list[annotation] if name in self._lists else annotation  # type: ignore[valid-type]
+            annotation = input_type(self._target, name)
             if value is not None or annotation is Any or type(None) in get_args(annotation):
                 self.inputs[name] = _typed(annotation, value)
 

@@ -13,7 +13,7 @@ import yaml
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from shinobi.cli.options import dynamic_names, settable_inputs, type_name
+from shinobi.cli.options import constants_of, dynamic_names, scattered, settable_inputs, type_name
 from shinobi.cli.targets import load_target
 from shinobi.exceptions import ParameterError
 from shinobi.schema.params import NO_META
@@ -43,9 +43,7 @@ def params(target: str, output: str | None) -> None:
 
 
 def _paragraphs(target: Scope | StepRef, usage: str) -> Iterator[str]:
-    scope = scope_of(target)
-    constants = target.params if isinstance(target, StepRef) else {}
-    lists = target.scatter.fields if isinstance(target, StepRef) and target.scatter else []
+    scope, constants, lists = scope_of(target), constants_of(target), scattered(target)
     summary = (scope.info or "").strip().partition("\n\n")[0]
     yield "\n".join(
         [

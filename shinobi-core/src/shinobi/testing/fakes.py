@@ -1,6 +1,5 @@
 """Running a recipe with no tool installed."""
 
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from shinobi.builtin.local import LocalLauncher
 from shinobi.builtin.native import NativeRuntime
 from shinobi.engine.attempt import current
 from shinobi.exceptions import unknown
+from shinobi.plan.overrides import step_pattern
 from shinobi.results import BackendRun
 from shinobi.schema.decorators import PyFunction
 from shinobi.schema.families import holds_directories
@@ -69,7 +69,7 @@ class FakeTools:
         returns: Mapping[str, Any] | None = None,
         does: Callable[[FakeCall], object] | None = None,
     ) -> None:
-        """Say how the steps of this name behave. `*` is wild, and the last fake that fits wins.
+        """Say how the steps of this name behave. `*` and `?` are wild; the last fake to fit wins.
 
         A cab `prints` text for its wranglers, exits with `returncode`, and doesn't make the
         outputs that it `omits`. A Python step that is faked is not called, and `returns` these
@@ -79,7 +79,8 @@ class FakeTools:
 
     def _begin(self, call: FakeCall) -> _Fake | None:
         self.calls.append(call)
-        fake = next((f for steps, f in reversed(self._fakes) if _fits(steps, call.step)), None)
+        fitting = [f for steps, f in self._fakes if step_pattern(steps).fullmatch(call.step)]
+        fake = fitting[-1] if fitting else None
         if fake and fake.does:
             fake.does(call)
         return fake
@@ -109,12 +110,7 @@ class FakeTools:
         return outputs
 
     def _unused(self) -> list[str]:
-        return [s for s, _ in self._fakes if not any(_fits(s, step) for step in self.steps)]
-
-
-def _fits(steps: str, step: str) -> bool:
-    # Not fnmatch, since a slice of a scatter has brackets in its name.
-    return re.fullmatch(".*".join(map(re.escape, steps.split("*"))), step) is not None
+        return [s for s, _ in self._fakes if not any(map(step_pattern(s).fullmatch, self.steps))]
 
 
 def _make(path: Path, is_directory: bool) -> None:
