@@ -1,6 +1,6 @@
 """One dataset as one run sees it: the version that a fresh run would have by now."""
 
-import os
+import re
 import threading
 import time
 from collections.abc import Collection
@@ -9,8 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from shinobi.exceptions import DatasetLifecycleUnavailableError, RerunError
 from shinobi.plan import Task
+from shinobi.schema.recipe import Recipe
 from shinobi.store import eviction
-from shinobi.store.dataset import EDITED, FOUND, Dataset, History, Version, recipe_of
+from shinobi.store.dataset import (
+    EDITED,
+    FOUND,
+    Dataset,
+    History,
+    Version,
+    history_name,
+    recipe_of,
+    workspace_of,
+)
 from shinobi.store.fingerprints import Tree, digest, size_of
 from shinobi.store.journal import Record, StoreError
 
@@ -22,6 +32,8 @@ _CARRIED = (
     "cursor", "obstacle", "spoilt", "movers", "used",
     "_start", "_adopted", "_has_written", "_has_begun", "_handed_over", "_left",
 )  # fmt: skip
+# The dataset, history and version that each call of a single step has left, in this process.
+_left_by_calls: set[tuple[str, str, str]] = set()
 
 
 class ConflictError(RerunError):
@@ -35,9 +47,7 @@ class Chain:
 
     def __init__(self, dataset: Dataset, session: "Session", *, afresh: bool) -> None:
         self.dataset, self._session = dataset, session
-        workspace = os.path.relpath(session.run.workspace, os.path.dirname(dataset.path))
-        #: The same name in another workspace is another recipe.
-        self.recipe = f"{session.target}@{workspace}"
+        self.recipe = history_name(session.target, session.run.workspace, dataset.path)
         #: None in a rehearsal, once a step that would run has been in the data.
         self.cursor: str | None = dataset.head
         #: Where a new history begins, until that has been recorded.
@@ -102,16 +112,37 @@ class Chain:
         return bool(history and row and row.owners.get(self.recipe) == history.epoch)
 
     def _begin_on_others_work(self) -> None:
-        dataset = self.dataset
+        dataset, session = self.dataset, self._session
         for recipe, history in dataset.histories().items():
-            name, _, workspace = recipe.partition("@")
+            name, where = recipe_of(recipe), workspace_of(recipe, dataset.path)
             if history.tip == dataset.head != history.base and not history.finished:
-                where = os.path.normpath(os.path.join(os.path.dirname(dataset.path), workspace))
                 problem = f"an unfinished run of {name!r} in {where} has changed {dataset.shown}"
-                if name == self._session.target:
+                if name == session.target or self._has_our_steps(recipe, history):
                     self.obstacle, self.spoilt = f"{problem}; it can be resumed there", True
                 else:
-                    self._session.warn(f"{problem}; this run takes it as it is")
+                    session.warn(f"{problem}; this run takes it as it is")
+            elif self._has_our_steps(recipe, history):
+                problem = f"{dataset.shown} has been through these steps, as {name!r} in {where}"
+                if session.rewinds:
+                    self.obstacle, self.spoilt = f"{problem}; they can be run again there", True
+                else:
+                    session.warn(f"{problem}, and they act on it as it is now")
+
+    def _has_our_steps(self, recipe: str, history: History) -> bool:
+        """Whether that may be this recipe, renamed or moved, and its work is still in the data."""
+        dataset, scope, name = self.dataset, self._session.plan.root.scope, recipe_of(recipe)
+        is_changed_here = dataset.claimed_to_write and dataset.path not in self._session.planned
+        if not (isinstance(scope, Recipe) and is_changed_here):
+            return False
+        versions = dataset.versions()
+        steps = {
+            _outermost(row.step.removeprefix(f"{name}."))
+            for row in versions.values()
+            if row.recipe == recipe and row.owners.get(recipe) == history.epoch
+        }
+        # A cab that was called by itself is its own only step.
+        is_ours = steps - {name} and steps <= {_outermost(step.name) for step in scope.steps}
+        return bool(is_ours) and dataset.head in _after(history.base, list(versions))
 
     def _go_on(self, history: History) -> None:
         dataset = self.dataset
@@ -207,13 +238,25 @@ class Chain:
                 " that (they are kept after a run only with --cache)"
             )
         else:
-            return
+            return self._refuse_to_undo_a_call()
         error = ConflictError(
             f"{problem}. Nothing was undone. Use --adopt to start from the data as it is, or go"
             f" back with: ninja restore {dataset.shown} --to STEP (see ninja history)"
         )
         error.path = dataset.path
         raise error
+
+    def _refuse_to_undo_a_call(self) -> None:
+        """A script's second call may be meant to add to its first. No setting may decide that."""
+        dataset, session = self.dataset, self._session
+        is_asked = session.choices.cache or session.choices.restart or session.resumes
+        is_second = (dataset.path, self.recipe, dataset.head) in _left_by_calls
+        if is_second and not is_asked and self.cursor not in (None, dataset.head):
+            raise RerunError(
+                f"with the cache on, this call of {session.target!r} would undo what the last one"
+                f" did to {dataset.shown}. To apply both, make them steps of one recipe; to"
+                " replace it, pass restart=True"
+            )
 
     def is_settled(self) -> bool:
         """Whether the run may end with the disk as it is."""
@@ -240,7 +283,7 @@ class Chain:
                 if not dataset.save(self._session.keep):
                     self._session.approved.clear()
                 text = f"putting {dataset.shown} back to {self._name(self.cursor)}"
-                # A script may call one cab twice, and not think of the second call as a re-run.
+                # One may run a cab twice, and not think of the second time as a re-run.
                 is_single = isinstance(self._session.plan.root, Task)
                 (self._session.run.warn if is_single else self._session.run.tell)(text)
                 dataset.go_to(self.cursor, **self._own(self.cursor))
@@ -338,6 +381,10 @@ class Chain:
             return
         if complete:
             self._mark_finished()
+            if isinstance(root := self._session.plan.root, Task) and root.name in self._left:
+                row = dataset.version(dataset.head)
+                if row and row.step == root.name:
+                    _left_by_calls.add((dataset.path, self.recipe, dataset.head))
         elif self._has_begun and self._start == dataset.head and (history := self.history):
             # So that --resume goes on with this run, when the last can't be gone back into.
             if not dataset.can_reach(history.base) and "damaged" not in dataset.state:
@@ -378,3 +425,12 @@ class Chain:
             if not history.finished or history.tip != dataset.head:
                 done = history._replace(finished=True, tip=dataset.head)
                 dataset.update(histories={self.recipe: done})
+
+
+def _outermost(step: str) -> str:
+    """The name of the step or loop of a recipe that this task is in."""
+    return re.split(r"[.\[]", step)[0]
+
+
+def _after(version: str, versions: list[str]) -> list[str]:
+    return versions[versions.index(version) + 1 :] if version in versions else versions

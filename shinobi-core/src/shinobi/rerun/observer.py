@@ -32,6 +32,11 @@ class Observer:
             self.trees[key] = tree
         return tree
 
+    def last_seen(self, path: str) -> Tree:
+        """What `look` last found."""
+        key = self._session.relative(path)
+        return self.trees[key] if key in self.trees else self.records.tree(key)
+
     def product(self, path: str, *, fresh: bool = False) -> Tree:
         """Likewise, but a link that a step made is itself the product."""
         if os.path.islink(path):

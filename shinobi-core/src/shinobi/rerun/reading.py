@@ -1,13 +1,58 @@
-"""A step that may only read a dataset, and what is done if that changes all the same."""
+"""A step that may only read a path, and what is done if that changes all the same."""
 
+from collections.abc import Iterable
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from shinobi.store.fingerprints import Tree, digest
+from shinobi.backends import PairedBackend
+from shinobi.exceptions import StepError, shortlist
+from shinobi.plan import Access, Mode
+from shinobi.store.fingerprints import FILE, Tree, digest, scan
 from shinobi.store.standby import Standby
 
 if TYPE_CHECKING:
     from shinobi.rerun.session import Session
+    from shinobi.rerun.transaction import Transaction
+
+
+class ReadOnly:
+    """Holds a step to the inputs that it declares read-only. Strict ones are held by contract."""
+
+    def __init__(self, transaction: "Transaction") -> None:
+        task, session, footprint = transaction.task, transaction.session, transaction.footprint
+        self._session = session
+        self._readings: dict[str, Reading] = {}
+        self._files: dict[str, Tree] = {}
+        backend = transaction.tool and session.run.backend(transaction.tool[0])
+        # A cluster may have thousands of steps in flight, too many to hold copies for.
+        is_far = isinstance(backend, PairedBackend) and not backend.launcher.local
+        alone = not (session.run.within or is_far)
+
+        def outermost(accesses: Iterable[Access]) -> set[str]:
+            return {session.dataset_around(a.path) or a.path for a in accesses}
+
+        paths = outermost(a for a in task.accesses if a.mode is Mode.READ)
+        for path in paths - outermost(a for a in task.accesses if a.strict or a.writes()):
+            if footprint.datasets.get(path) is False:
+                self._readings[path] = Reading(session, path, task.name, alone=alone)
+            elif path in footprint.reads:
+                tree = transaction.observer.last_seen(path)
+                if "" in tree and tree[""].kind == FILE:
+                    self._files[path] = tree
+
+    def check(self) -> None:
+        """Raises StepError if one has changed."""
+        changed = [path for path, reading in self._readings.items() if not reading.is_intact()]
+        changed += [p for p, tree in self._files.items() if digest(scan(p, tree)) != digest(tree)]
+        if changed:
+            raise StepError(
+                f"{shortlist(map(self._session.relative, changed))} changed while it ran, though"
+                " it is declared read-only; if the tool writes it, declare writable=True"
+            )
+
+    def end(self, *, failed: bool) -> list[str]:
+        """Returns what to tell the user. A plain file has no copy, and stays as it is."""
+        return [note for each in self._readings.values() for note in each.end(failed=failed)]
 
 
 class Reading:
@@ -26,6 +71,15 @@ class Reading:
         mode = session.run.settings.cache.snapshots.mode
         self._may_undo = mode != "off" and alone
         self._standby = Standby(path, self._tree if self._may_undo else {}, reflink=mode != "copy")
+
+    def is_intact(self) -> bool:
+        """Whether the step has left the dataset itself alone."""
+        with self._chain.lock:
+            found = self._chain.dataset.look()
+        is_intact = _own_part(found) == _own_part(self._tree)
+        if is_intact and digest(found) != digest(self._tree):
+            self.note_companions()
+        return is_intact
 
     def note_companions(self) -> None:
         """What it has put beside the dataset, such as flag versions, makes a version of its own.

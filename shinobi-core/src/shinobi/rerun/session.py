@@ -16,6 +16,7 @@ from shinobi.rerun.footprint import footprint_of
 from shinobi.rerun.holdings import Holdings, Need
 from shinobi.rerun.targets import Overwrites, targets_of
 from shinobi.schema.paths import declared_output_dirs
+from shinobi.store.durable import names_in
 from shinobi.store.fingerprints import Tree
 from shinobi.store.journal import Record
 from shinobi.store.records import Records
@@ -57,6 +58,8 @@ class Session:
         #: In a dry run, why the real one would stop.
         self.refusals: list[ShinobiError] | None = [] if dry else None
         self.tools: dict[Any, str] = {}
+        #: For each tool that is a Python script, its file and its interpreter.
+        self.scripts: dict[Any, tuple[str, list[str]]] = {}
         #: In a detached run: each dataset as other jobs have left it, and their verdicts on loops.
         self.carried: dict[str, Record] = {}
         self.first_verdict: Callable[[str, bool], bool | None] | None = None
@@ -161,11 +164,11 @@ class Session:
         """Whether a mere reader may have to rewind or recover the dataset."""
         if not self.holdings.has_ledger(path):
             return False
-        from shinobi.store.dataset import directory_of
+        from shinobi.store.dataset import directory_of, recipe_of
         from shinobi.store.ledger import Ledger
 
         sections = Ledger(f"{directory_of(path)}/ledger", writable=False).sections
-        ours = any(recipe.startswith(f"{self.target}@") for recipe in sections["histories"])
+        ours = self.target in map(recipe_of, sections["histories"])
         return ours or bool(sections["state"].get("intent"))
 
     @cached_property
@@ -235,6 +238,11 @@ class Session:
         """The paths that steps are given, and that were there when the first step began."""
         paths = {a.path for task in self._tasks for a in task.accesses if a.mode is not Mode.CREATE}
         return set(filter(os.path.lexists, paths))
+
+    @cached_property
+    def names_here(self) -> set[str]:
+        """Those in the workspace, when they were first asked for."""
+        return set(names_in(self.run.workspace))
 
     def writers_in(self, directory: str) -> set[str]:
         """The names of the steps that declare products inside `directory`."""

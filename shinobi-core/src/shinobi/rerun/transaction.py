@@ -4,15 +4,17 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from shinobi.cache import brief_hash
 from shinobi.exceptions import ShinobiError
 from shinobi.plan import Mode, Task
 from shinobi.plan.access import contains
-from shinobi.rerun import manifest
+from shinobi.rerun import manifest, undeclared
 from shinobi.rerun.choices import Role
 from shinobi.rerun.footprint import footprint_of
 from shinobi.rerun.observer import Observer
@@ -24,12 +26,13 @@ from shinobi.rerun.upstream import upstream_keys
 from shinobi.schema.annotations import path_fields, values_of
 from shinobi.schema.params import Mutability
 from shinobi.schema.templates import paths_in
-from shinobi.store.fingerprints import ABSENT, digest
+from shinobi.store.fingerprints import ABSENT, Tree, digest, listing
 from shinobi.store.journal import Record
 from shinobi.store.records import CALLED, PRESENT, SEEN
 
 if TYPE_CHECKING:
     from shinobi.rerun.chains import Chain
+    from shinobi.rerun.reading import ReadOnly
 
 #: The backend, program, image and virtualenv of a step.
 Tool = tuple[str, str, str | None, str | None]
@@ -69,11 +72,17 @@ class Transaction:
             "definition": manifest.definition_of(task, self._tool and self._tool[1], bool(tool)),
             "after": upstream_keys(task),
         }
+        self._is_contained = undeclared.is_contained(session, tool)
+        if self._is_contained and (variables := undeclared.container_variables(task, session)):
+            self.manifest["definition"]["a variable of its container"] = brief_hash(variables)
         self._record: Record = {"before": {}, "after": {}, "products": {}, "tools": []}
         #: Its record, once it has succeeded or been reused.
         self.concluded: Record | None = None
         self._inputs: dict[str, str | None] | None = None
         self._writing: list[Chain] = []
+        self._read_only: ReadOnly | None = None
+        #: The files that its text inputs name, as they were when it began.
+        self._named: dict[str, Tree] = {}
         self._calls = 0
         self._lock = threading.Lock()
 
@@ -144,6 +153,35 @@ class Transaction:
         self._record["before"] = {self.session.relative(p): v for p, v in self.inputs().items()}
         self._begin_writes()
         self.products.clear_the_way()
+        self._note_undeclared()
+        # In a container they are mounted read-only.
+        if not self._is_contained and any(a.mode is Mode.READ for a in self.task.accesses):
+            from shinobi.rerun.reading import ReadOnly
+
+            self._read_only = ReadOnly(self)
+
+    def _note_undeclared(self) -> None:
+        """Like what its calls read, these are in its record, and looked for only when it runs."""
+        session, task = self.session, self.task
+        modules = dict.fromkeys(undeclared.python_modules(task, session, self.tool))
+        for path in (*modules, *undeclared.files_named(task, session)):
+            is_later = path in session.planned and path not in session.made
+            if is_later or session.dataset_around(path) or any(path in p for p in self.footprint):
+                continue
+            if (chain := session.chains.get(path)) and chain.cursor != chain.dataset.head:
+                chain.provide()
+            tree = self.observer.look(path)
+            if path in modules:
+                self._record["before"][session.relative(path)] = digest(tree)
+            else:
+                self._named[path] = tree
+
+    def _note_named_inputs(self) -> None:
+        """A file that the step has written, such as a log, is no input."""
+        for path, tree in self._named.items():
+            old, new = tree.get(""), listing(path).get("")
+            if old and new and (old.size, old.mtime) == (new.size, new.mtime):
+                self._record["before"].setdefault(self.session.relative(path), digest(tree))
 
     def _begin_writes(self) -> None:
         for path, chain in self.chains.items():
@@ -152,6 +190,12 @@ class Transaction:
                 strict = task.traits.enforcer is not None and not is_new
                 chain.begin_write(task.name, task.written_columns(path), strict=strict)
                 self._writing.append(chain)
+
+    def _end_reads(self) -> None:
+        if self._read_only:
+            self._read_only.check()
+            self._read_only.end(failed=False)
+            self._read_only = None
 
     def _end_writes(self) -> None:
         while self._writing:
@@ -162,6 +206,7 @@ class Transaction:
     def handing_over(self) -> Iterator[None]:
         """While the step's function calls other steps, the data is theirs."""
         with self._lock:
+            self._end_reads()
             self._calls += 1
             self._end_writes()
         try:
@@ -178,6 +223,7 @@ class Transaction:
         """The step has succeeded."""
         session, record, task = self.session, self._record, self.task
         began = {path: record["before"].get(session.relative(path)) for path in self.chains}
+        self._end_reads()
         self._end_writes()
         for path, chain in self.chains.items():
             if chain.cursor != began[path]:
@@ -186,6 +232,7 @@ class Transaction:
             entry = [PRESENT if kind == PRESENT else self._version_made(path), kind]
             record["products"].setdefault(session.relative(path), entry)
         self._note_inputs_written(outputs)
+        self._note_named_inputs()
         made = (
             (session.relative(a.path), a.field) for a in task.accesses if a.mode is not Mode.CREATE
         )
@@ -196,7 +243,7 @@ class Transaction:
         if self._code:
             manifest.note_state(self._code, manifest.code_of(task, session.plan.overrides.values))
         if len(record["before"]) + len(record["tools"]) > len(self.inputs()):
-            # What its calls read is part of what it depends on.
+            # What it has turned out to read is part of what it depends on.
             task.key = manifest.hash_of((task.key, record["before"], record["tools"]))
         record.update(step=task.name, key=task.key, manifest=self.manifest, outputs=stored(outputs))
         if record["outputs"] is None:
@@ -281,7 +328,8 @@ class Transaction:
         """Undo what the step did. Returns what to tell the user."""
         steps: list[Callable[[], Any]] = [self.products.roll_back]
         steps += [lambda dataset=chain.dataset: [dataset.roll_back()] for chain in self._writing]
-        notes, self._writing = [], []
+        steps += [partial(self._read_only.end, failed=True)] if self._read_only else []
+        notes, self._writing, self._read_only = [], [], None
         with self.session.run.interrupts.finishing():
             for step in steps:
                 try:

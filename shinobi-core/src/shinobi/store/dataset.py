@@ -57,9 +57,19 @@ class History(NamedTuple):
     broken: bool = False
 
 
+def history_name(recipe: str, workspace: str, dataset: str) -> str:
+    """The same recipe in another workspace has another. It holds if both are moved together."""
+    return f"{recipe}@{os.path.relpath(workspace, os.path.dirname(dataset))}"
+
+
 def recipe_of(history: str) -> str:
-    """A history is called RECIPE@WORKSPACE, with the workspace as seen from the dataset."""
+    """From a `history_name`."""
     return history.partition("@")[0]
+
+
+def workspace_of(history: str, dataset: str) -> str:
+    """Likewise."""
+    return os.path.normpath(os.path.join(os.path.dirname(dataset), history.partition("@")[2]))
 
 
 def directory_of(path: str) -> str:

@@ -179,7 +179,9 @@ def is_replaced(before: Tree, after: Tree) -> bool:
     """Whether `after` is another dataset altogether, and not `before` edited or copied."""
     if "" not in before or "" not in after:
         return True
-    if before[""].kind == FILE and before[""].inode == after[""].inode:
+    files = [[name for name, e in tree.items() if e.kind == FILE] for tree in (before, after)]
+    if len(files[0]) == 1 and files[0] == files[1]:
+        # Editors replace the file that they change, so a new inode proves nothing.
         return False
     own = (name for name, old in before.items() if name[:1] in ("", "/") and old.kind != VOLATILE)
     pairs = [(before[name], after.get(name)) for name in own]

@@ -68,19 +68,18 @@ class RunRecord(NamedTuple):
     def read(cls, run: str, *, asks: bool = True) -> "RunRecord":
         """From the two ends of its journal. Unless it `asks`, jobs elsewhere count as running."""
         first, last, started = _ends(run)
-        status = "killed"
+        is_alive = False
         if first and not last:
-            if (owner := Owner(*first["owner"])).address and asks:
+            owner = Owner(*first["owner"])
+            if owner.address and asks:
                 with suppress(BackendError):
                     site_of(owner.address).fetch()
+            is_alive = bool(owner.address and not asks) or not owner.is_dead()
+            if not is_alive or (owner.address and asks):
+                # Its end may have been written, or fetched, just now.
                 last = _ends(run)[1]
-            if not last and ((owner.address and not asks) or not owner.is_dead()):
-                status = "running"
-            # It may have ended just now.
-            last = _ends(run)[1]
-        if last:
-            return cls(run, first.get("target", ""), started, last["status"], last["seconds"])
-        return cls(run, first.get("target", ""), started, status, None)
+        status = last.get("status", "running" if is_alive else "killed")
+        return cls(run, first.get("target", ""), started, status, last.get("seconds"))
 
 
 def _ends(run: str) -> tuple[Record, Record, float]:
