@@ -195,3 +195,8 @@ def test_without_a_place_for_its_record_a_run_works_and_says_so(capsys):
     Path(".shinobi").touch()
     assert sh("echo hello")().stdout == "hello\n"
     assert "keeps no record" in capsys.readouterr().err
+
+
+def test_a_variable_that_no_environment_can_hold_is_explained(ninja):
+    ninja.recipe("t = sh('true', env={'A=B': 'x'})")
+    assert "check the cab's env" in ninja.fails("run", "r.py:t")

@@ -12,17 +12,26 @@ from collections.abc import Collection
 from contextlib import suppress
 
 
-def survivors(marker: str, sessions: Collection[int]) -> set[int]:
-    """The live processes that are in one of `sessions`, or have the variable `marker`."""
+def fork_name(marker: str) -> bytes:
+    """What the forks of a run are called. The kernel keeps 15 bytes."""
+    return f"ninja-{marker[-9:]}".encode()
+
+
+def survivors(marker: str, sessions: Collection[int], *, forks: bool = True) -> set[int]:
+    """The live processes of `sessions`, those with the variable `marker`, and the run's forks."""
     found, others = set(), {}
     names = os.listdir("/proc") if os.path.isdir("/proc") else []
     for pid in map(int, filter(str.isdigit, names)):
         with suppress(OSError):
             with open(f"/proc/{pid}/stat", "rb") as file:
-                state, _, _, session = file.read().rpartition(b")")[2].split()[:4]
-            if state != b"Z" and (int(session) in sessions or _is_marked(pid, marker)):
+                name, _, status = file.read().rpartition(b")")
+            state, _, _, session = status.split()[:4]
+            if state == b"Z":
+                continue
+            is_fork = forks and name.endswith(fork_name(marker))
+            if is_fork or int(session) in sessions or _is_marked(pid, marker):
                 found.add(pid)
-            elif state != b"Z":
+            else:
                 others[pid] = int(session)
     # A run may be killed before it has told of a new session, whose leader has the marker.
     found.update([pid for pid, leader in others.items() if leader in found])
@@ -34,9 +43,9 @@ def _is_marked(pid: int, marker: str) -> bool:
         return f"{marker}=1".encode() in file.read()
 
 
-def send(number: int, marker: str, sessions: Collection[int]) -> bool:
+def send(number: int, marker: str, sessions: Collection[int], *, forks: bool = True) -> bool:
     """Signal them all, once each. Returns whether there were any."""
-    pids = survivors(marker, sessions)
+    pids = survivors(marker, sessions, forks=forks)
     for pid in pids:
         with suppress(OSError):
             if os.getpgid(pid) not in sessions:

@@ -1,8 +1,8 @@
 """Making sure that no tool outlives its run, even if this process is killed.
 
-Each tool leads a session, and all that a run starts inherits a marker in its environment. A
-shell holds the far end of a pipe, on which we write what is running. When the pipe closes
-with something running, the shell has the reaper kill it.
+Each tool leads a session, and all that a run starts inherits a marker in its environment, or
+if it is a fork, in its name. A shell holds the far end of a pipe, on which we write what is
+running. When the pipe closes with something running, the shell has the reaper kill it.
 """
 
 import os
@@ -23,15 +23,21 @@ class Watchdog:
     """The process's one record of what it has started."""
 
     def __init__(self) -> None:
-        self._pipe: int | None = None
-        self._forget()
-        os.register_at_fork(after_in_child=self._forget)
+        self._reset()
+        os.register_at_fork(after_in_child=self._forked)
 
-    def _forget(self) -> None:
-        # A forked child that kept the pipe open would hide our death.
+    def _forked(self) -> None:
+        # A child that kept the pipe open would hide our death.
         if self._pipe is not None:
             os.close(self._pipe)
-        self._pipe = None
+        if self._runs:
+            # /proc shows the environment as it was at exec, which is without the marker.
+            with suppress(OSError), open("/proc/self/comm", "wb", buffering=0) as name:
+                name.write(reaper.fork_name(self.marker))
+        self._reset()
+
+    def _reset(self) -> None:
+        self._pipe: int | None = None
         self._lock = threading.RLock()
         self._sessions: set[int] = set()
         self._orders: set[str] = set()
@@ -88,7 +94,8 @@ class Watchdog:
     def terminate(self, grace: float) -> threading.Thread:
         """Send SIGTERM to all, and SIGKILL after `grace` seconds. The thread ends with them."""
         sessions = set(self._sessions)
-        reaper.send(signal.SIGTERM, self.marker, sessions)
+        # Forks are their function's to stop: a pool hangs if an idle worker dies with its lock.
+        reaper.send(signal.SIGTERM, self.marker, sessions, forks=False)
 
         def insist() -> None:
             deadline = time.monotonic() + grace

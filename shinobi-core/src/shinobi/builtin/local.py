@@ -57,11 +57,10 @@ class LocalLauncher(Launcher):
                 env={**os.environ, **job.env} if job.env else None,
                 start_new_session=True,
             )
-        except OSError as error:
+        except (OSError, ValueError) as error:
             os.close(out)
             os.close(err)
-            hint = f"; {_HINTS[error.errno]}" if error.errno in _HINTS else ""
-            raise BackendError(f"can't start {job.argv[0]!r}: {error.strerror}{hint}") from None
+            raise BackendError(f"can't start {job.argv[0]!r}: {_cause(error)}") from None
         finally:
             os.close(out_end)
             os.close(err_end)
@@ -105,6 +104,13 @@ class LocalLauncher(Launcher):
         return (
             "it ran out of memory, and the kernel killed it" if self._oom_kills > before else None
         )
+
+
+def _cause(error: OSError | ValueError) -> str:
+    if not isinstance(error, OSError):
+        return f"{error}; check the cab's env and args"
+    hint = f"; {_HINTS[error.errno]}" if error.errno in _HINTS else ""
+    return f"{error.strerror}{hint}"
 
 
 def _signal(child: "subprocess.Popen[bytes]", number: int) -> None:

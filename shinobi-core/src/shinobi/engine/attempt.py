@@ -157,7 +157,11 @@ class Attempt:
 
     def _explained(self, error: ShinobiError) -> ShinobiError:
         """`error`, as the whole report of this step's failure."""
-        return type(error)(self._with_details(f"{self.headline()}: {error}"))
+        # Not through its constructor, which may take other arguments.
+        report = type(error).__new__(type(error))
+        vars(report).update(vars(error))
+        report.args = (self._with_details(f"{self.headline()}: {error}"),)
+        return report
 
     def _with_details(self, report: str) -> str:
         notes = list(self.notes)

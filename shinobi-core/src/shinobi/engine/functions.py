@@ -2,9 +2,10 @@
 
 import gc
 import os
+import sys
 import traceback
 from copy import copy
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import BaseModel
 
@@ -52,22 +53,43 @@ def run_function(attempt: Attempt, inputs: BaseModel, caller: Caller) -> StepRes
 
 
 def _call(attempt: Attempt, func: Any, context: ExecContext) -> Any:
-    run, directory = attempt.run, os.getcwd()
+    run, directory, pid = attempt.run, _working_directory(), os.getpid()
     try:
         with acting_as(attempt), run.interrupts.exposed():
             return func(context)
     except BaseException as error:
+        if os.getpid() != pid:
+            _end_fork(error)
         if isinstance(error, Exception):
             attempt.note(user_traceback(error))
         if attempt.transaction and attempt.transaction.chains:
             _let_go_of_locals(error)
-        if isinstance(error, SystemExit) and not isinstance(error, Terminated):
+        if isinstance(error, Exception | KeyboardInterrupt | Terminated):
+            raise
+        if isinstance(error, SystemExit):
             raise StepError(f"its function called sys.exit({error.code!r})") from error
-        raise
+        # Such as the panic of a Rust extension.
+        raise StepError(f"{type(error).__name__}: {error}") from error
     finally:
         # Other steps' paths are relative to the workspace.
-        if os.getcwd() != directory:
+        if _working_directory() != directory:
             os.chdir(run.workspace)
+
+
+def _working_directory() -> str | None:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return None
+
+
+def _end_fork(error: BaseException) -> NoReturn:
+    """A fork that went on into the engine would roll back the data that its parent is writing."""
+    code = error.code if isinstance(error, SystemExit) else user_traceback(error)
+    if code and not isinstance(code, int):
+        print(code, file=sys.stderr, flush=True)
+        code = 1
+    os._exit(int(code or 0))
 
 
 def _let_go_of_locals(error: BaseException | None) -> None:

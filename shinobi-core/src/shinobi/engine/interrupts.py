@@ -3,6 +3,7 @@
 A signal never raises inside the engine, only inside users' own functions.
 """
 
+import os
 import signal
 import threading
 import time
@@ -122,6 +123,16 @@ class Interrupts:
         self.stop(number)
         if threading.get_ident() in self._exposed:
             raise self.error()
+
+
+def _restore_defaults() -> None:
+    """In a fork, our handler would keep SIGTERM from ending a pool's busy worker."""
+    for number, default in _DEFAULTS.items():
+        if getattr(signal.getsignal(number), "__func__", None) is Interrupts._handle:
+            signal.signal(number, default)
+
+
+os.register_at_fork(after_in_child=_restore_defaults)
 
 
 def _interrupt_thread(thread: int) -> None:

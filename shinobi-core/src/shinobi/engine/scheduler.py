@@ -1,13 +1,15 @@
 """Starting ready tasks, within the limits on workers and the budget."""
 
+import os
 import signal
 import threading
 from bisect import bisect_left, insort
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from heapq import heappop, heappush
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shinobi.backends.waiting import Steps, finish
 from shinobi.engine.checks import missing_inputs
@@ -25,6 +27,7 @@ from shinobi.schema.recipe import Recipe
 # How many ready tasks are tried for the gap in front of one that doesn't fit.
 _LOOKAHEAD = 100
 _NOTHING = Resources.model_construct()
+_CLONE_FS = 0x200
 
 
 class _Pool:
@@ -62,6 +65,20 @@ def _clusters(call: Call, nodes: list[Node]) -> dict[tuple[Traits, str | None, b
     return found
 
 
+@cache
+def _c_library() -> Any:
+    import ctypes
+
+    return ctypes.CDLL(None)
+
+
+def _take_own_directory(path: str) -> None:
+    """Where the system allows, a function's `os.chdir` then moves no step of another thread."""
+    with suppress(ImportError, AttributeError, OSError):
+        if _c_library().unshare(_CLONE_FS) == 0:
+            os.chdir(path)
+
+
 class Scheduler:
     """Runs one plan. A worker that finishes a task takes the next itself, so none stands idle."""
 
@@ -83,6 +100,8 @@ class Scheduler:
         self._budget = call.budget or (call.run.budget if any_demand else Budget(_NOTHING))
         if any(node.ref.loop for node in nodes):
             call.run.start_time()
+        has_functions = not self._inline and any(node.ref.func for node in nodes)
+        self._directory = os.getcwd() if has_functions else None
         self._lock = threading.Lock()
         self._running: set[Task] = set()
         #: The task that was refused by the budget. It stays first in line until it starts.
@@ -124,7 +143,12 @@ class Scheduler:
 
                 crew.run(self._perform(start.task), partial(self._job_ended, start))
             else:
-                threading.Thread(target=self._work, args=(start,), daemon=True).start()
+                threading.Thread(target=self._work_apart, args=(start,), daemon=True).start()
+
+    def _work_apart(self, start: _Start) -> None:
+        if self._directory:
+            _take_own_directory(self._directory)
+        self._work(start)
 
     def _work(self, start: _Start) -> None:
         starts = [start]
