@@ -15,7 +15,7 @@ def detect_budget(root: str | Path = "/") -> tuple[Resources, str]:
     """The cores and memory that this process may really use, and where the limits come from.
 
     The tightest of cgroup v2, cgroup v1 and the host counts, for each dimension. GPUs are
-    those that `CUDA_VISIBLE_DEVICES` lists, as Slurm sets it.
+    those that `CUDA_VISIBLE_DEVICES` lists, as a scheduler sets it, or else NVIDIA's devices.
     """
     root = Path(root)
     host_cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -31,8 +31,10 @@ def detect_budget(root: str | Path = "/") -> tuple[Resources, str]:
         if limits:
             totals[dimension], tier = min(limits)
             sources.append(tier)
-    if devices := os.environ.get("CUDA_VISIBLE_DEVICES"):
-        totals["gpus"] = len(devices.split(","))
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        totals["gpus"] = len(listed.split(",")) if listed else None
+    else:
+        totals["gpus"] = len([*root.glob("dev/nvidia[0-9]*")]) or None
     return Resources(**totals), " and ".join(dict.fromkeys(sources))
 
 
