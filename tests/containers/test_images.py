@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import tarfile
 import uuid
@@ -101,6 +102,22 @@ def test_images_can_be_pulled_ahead_for_a_machine_that_is_offline(engine, tag, n
     assert "[s] ran" in ninja("run", "r.py:r", "--ms", ".")
     monkeypatch.delenv("SHINOBI_BACKEND__IMAGES__PULL")
     assert "[s] ran" in ninja("run", "r.py:r", "--ms", ".")
+
+
+def test_without_its_registry_a_tag_means_the_last_image_and_says_so(engine, tag, ninja):
+    ninja.recipe(f"t = sh({WHICH!r}, image={tag.image!r})")
+    if engine.name != "apptainer":
+        subprocess.run([engine.name, "pull", tag.image], check=True)
+    tag.move("python")
+    output = ninja("run", "r.py:t")
+    assert "[tool] second" in output
+    assert "out of date" not in output
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        proxy = {"http_proxy": f"http://127.0.0.1:{deaf.getsockname()[1]}", "no_proxy": ""}
+        output = ninja("run", "r.py:t", env=os.environ | proxy)
+    assert "[tool] second" in output
+    assert output.count("may be out of date") == 1
 
 
 def test_a_site_may_have_its_own_directory_of_images(monkeypatch):

@@ -132,11 +132,11 @@ def test_backfill_uses_a_gap_but_never_delays_the_step_that_is_first_in_line():
     assert trace.at("end", "head") < trace.at("start", "too-wide")
 
 
-def test_a_step_larger_than_the_machine_runs_with_a_warning(caplog):
+def test_a_step_larger_than_the_machine_runs_with_a_warning(capfd):
     trace, r = Trace(), recipe()
     trace.add(r, "huge", memory=MEMORY * 2)
     assert r(config=config()).success
-    assert "more than the whole budget" in caplog.text
+    assert "more than the whole budget" in capfd.readouterr().err.partition("warning:")[2]
 
 
 def test_a_nested_recipe_has_its_own_limit_on_workers():

@@ -117,3 +117,14 @@ def test_functions_that_need_each_others_dataset_fail_and_do_not_hang():
     lists = {"mine": [make_table("a.ms"), make_table("b.ms")], "other": ["b", "a"]}
     with pytest.raises(StepError, match="is waiting for"):
         recipe().add_step("s", crossing, scatter=[*lists], **lists)(max_workers=2)
+
+
+@pytest.mark.parametrize("alias", ["link", "linked/out", "real/../real/out", "new/../link"])
+def test_a_path_in_a_list_is_known_by_any_of_its_names(alias):
+    Path("real").mkdir()
+    Path("linked").symlink_to("real")
+    Path("link").symlink_to("real/out")
+    cab = sh("true", {"made": "List[File]"}, meta={"made": {"write_path": True}})
+    r = recipe().add_step("a", cab, made=["x", "real/out"]).add_step("b", cab, made=["y", alias])
+    with pytest.raises(ValueError, match="would each create"):
+        r()

@@ -36,7 +36,8 @@ class ApptainerRuntime(ContainerRuntime):
             # Such as oras:// or docker-archive:, where only the engine can tell what it gets.
             return self._file(str(self._pulled(cache / sif_name(image), image, image)))
         reference = Reference.parse(image)
-        pinned = reference._replace(digest=self.current_digest(reference))
+        has_copy = (cache / sif_name(str(reference))).exists()
+        pinned = reference._replace(digest=self.current_digest(reference, has_copy=has_copy))
         options = ["--no-https"] * reference.is_plain_http
         sif = self._pulled(cache / sif_name(str(pinned)), image, *options, f"docker://{pinned}")
         if pinned.digest is None:

@@ -61,14 +61,19 @@ class DockerRuntime(ContainerRuntime):
         reference = Reference.parse(image)
         name = image.removeprefix("docker://")
         local = None if reference.digest else self._inspect(name)
-        digest = self.current_digest(reference)
+        has_copy = bool(local and self._digests(local, reference))
+        digest = self.current_digest(reference, has_copy=has_copy)
         if local and not (digest and self._came_from_registry(local, reference, digest)):
             # Built or loaded here, or pulled by hand on a machine that is now offline.
             return Image(local["Id"], local["Id"], self._pin_of(local, reference))
         pinned = str(reference._replace(digest=digest)) if digest else str(reference)
         if not (found := self._inspect(pinned)):
             self.fetch(image, "pull", pinned)
-            found = self._inspect(pinned) or {}
+            if not (found := self._inspect(pinned)):
+                raise BackendError(f"{self.name} has pulled {pinned}, but can't inspect it")
+        if local and local["Id"] != found["Id"]:
+            # As a pull of the tag would. Offline, the old image would pass for one built here.
+            self.ask("tag", found["Id"], name)
         if digest:
             self.remember(reference, digest)
         return Image(found["Id"], found["Id"], pinned if digest else self._pin_of(found, reference))

@@ -13,7 +13,7 @@ from shinobi.schema.params import NO_META, ParamMeta, Policies
 from shinobi.schema.scope import Cab
 from shinobi.schema.templates import is_known, path_text, render
 from shinobi.schema.validation import completed
-from shinobi.secrets import is_secret
+from shinobi.secrets import is_masked, is_secret
 
 
 def build_argv(cab: Cab, resolved: Mapping[str, Any]) -> list[str]:
@@ -132,6 +132,8 @@ def _text(policies: Policies, value: Any) -> str:
     if isinstance(value, Enum):
         value = value.value
     text = path_text(value) if isinstance(value, PurePath) else str(value)
+    if is_masked(value):
+        raise ValueError("a command line is public; give the tool a secret in your environment")
     if "\0" in text:
         raise ValueError("a command line can't hold a NUL character")
     return text

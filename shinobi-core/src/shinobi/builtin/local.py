@@ -18,6 +18,7 @@ from shinobi.exceptions import BackendError
 from shinobi.resources.cgroups import oom_kills
 
 _BLOCK = 1 << 16
+_UNREAD = -1
 _CHECK_MS = 100
 # How long the children of a finished tool may go on writing to its output.
 _LINGER_SECONDS = 2.0
@@ -41,10 +42,12 @@ class LocalLauncher(Launcher):
     local = True
 
     def __init__(self) -> None:
-        self._oom_kills = oom_kills()
+        self._oom_kills = _UNREAD
         self._programs: dict[tuple[str, str | None], str] = {}
 
     def submit(self, job: Job) -> _Process:
+        if self._oom_kills == _UNREAD:
+            self._oom_kills = oom_kills()
         (out, out_end), (err, err_end) = os.pipe(), os.pipe()
         try:
             child = subprocess.Popen(

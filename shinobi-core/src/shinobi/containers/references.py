@@ -41,6 +41,11 @@ class Reference(NamedTuple):
         return f"{self.registry}/{self.path}"
 
     @property
+    def has_registry(self) -> bool:
+        """Podman says "localhost" for that of an image that was built here."""
+        return self.registry != "localhost"
+
+    @property
     def is_plain_http(self) -> bool:
         """A registry on this machine is spoken to without TLS, as docker does."""
         return self.registry.partition(":")[0] in ("localhost", "127.0.0.1")
@@ -56,8 +61,7 @@ def registry_digest(reference: Reference) -> str | None:
     from http.client import HTTPException
     from urllib.error import HTTPError
 
-    # Podman gives that name to images that were built here.
-    if reference.registry == "localhost":
+    if not reference.has_registry:
         return None
     host = "registry-1.docker.io" if reference.registry == _HUB else reference.registry
     scheme = "http" if reference.is_plain_http else "https"

@@ -17,7 +17,7 @@ from shinobi.backends.watchdog import watchdog
 from shinobi.builtin.local import LocalLauncher
 from shinobi.containers import leftovers
 from shinobi.containers.references import Reference, registry_digest
-from shinobi.echo import echo, end_line
+from shinobi.echo import echo, end_line, say
 from shinobi.events import Stream, Usage
 from shinobi.exceptions import BackendError
 from shinobi.resources import Resources, delegated_controllers, format_size
@@ -248,15 +248,26 @@ class ContainerRuntime(Runtime):
                 " offline, run ninja pull on one that isn't"
             )
 
-    def current_digest(self, reference: Reference) -> str | None:
-        """What a tag stands for: by its registry, if that is asked and answers; else as before."""
+    def current_digest(self, reference: Reference, *, has_copy: bool = False) -> str | None:
+        """What a tag stands for: by its registry, if that is asked and answers; else as before.
+
+        `has_copy` says that an image from that registry is here under the tag itself.
+        """
         if reference.digest:
             return reference.digest
         memory = self._memory(reference)
         before = memory.read_text() if memory.exists() else None
         pull = self.settings.backend.images.pull
-        asks = pull == "newer" or (pull == "missing" and not before)
-        return (registry_digest(reference) if asks else None) or before
+        if pull == "never" or (pull == "missing" and before):
+            return before
+        now = registry_digest(reference)
+        if now is None and pull == "newer" and (before or has_copy) and reference.has_registry:
+            say(
+                f"warning: {reference.registry} doesn't answer, or wants a login, so the copy of"
+                f" {reference} that is here is used, and may be out of date. To use it without"
+                " asking, set backend.images.pull to missing"
+            )
+        return now or before
 
     def _memory(self, reference: Reference) -> Path:
         cache = Path(self.settings.backend.images.cache_dir).expanduser()

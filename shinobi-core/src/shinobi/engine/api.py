@@ -12,6 +12,7 @@ from shinobi.engine.attempt import Attempt, current
 from shinobi.engine.gathering import partial_result
 from shinobi.engine.preflight import check_backends, check_given_paths
 from shinobi.engine.progress import Outcome
+from shinobi.engine.recorder import conceal
 from shinobi.engine.retries import perform_with_retries
 from shinobi.engine.run import Call, Run
 from shinobi.engine.scheduler import Scheduler
@@ -112,6 +113,7 @@ def planner(
     def make_plan() -> Plan:
         plan = Plan(target, inputs, overrides=Overrides(overrides))
         plan.overrides.refuse_unused()
+        conceal(plan.overrides.secrets)
         return plan
 
     return make_plan
@@ -208,7 +210,7 @@ def run_within(
                 keep_going=keep_going or outer.keep_going,
                 callers=(*outer.callers, task),
                 parent=caller.transaction,
-                budget=Budget(held) if held else outer.budget,
+                budget=Budget(held, warn=outer.run.warn) if held else outer.budget,
             )
             check_backends(plan, call, tools=False)
             with caller.transaction.handing_over() if caller.transaction else nullcontext():

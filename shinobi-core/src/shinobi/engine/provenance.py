@@ -19,6 +19,8 @@ from shinobi.plugins import origins
 from shinobi.policies import command_line
 from shinobi.rerun.manifest import as_at_first, code_of, hash_of
 from shinobi.schema.annotations import values_of
+from shinobi.schema.templates import leaves
+from shinobi.secrets import is_masked
 from shinobi.store import durable
 from shinobi.store.runs import file_name
 
@@ -37,8 +39,8 @@ def write_manifest(call: Call, origin: str | None, inputs: Mapping[str, Any], st
         "target": origin,
         "status": status,
         "backend": plan.root.backend or call.backend,
-        "inputs": dict(inputs),
-        "overrides": plan.overrides.values,
+        "inputs": _revealed(inputs),
+        "overrides": _revealed(plan.overrides.values),
         "outputs": result and values_of(result.outputs),
         "versions": sorted(
             [*packages, f"pydantic {version('pydantic')}", f"python {platform.python_version()}"]
@@ -51,8 +53,19 @@ def write_manifest(call: Call, origin: str | None, inputs: Mapping[str, Any], st
     directory.mkdir(parents=True, exist_ok=True)
     path = str(directory / f"{file_name(plan.root.name)}.{run.id}.json")
     plain = to_jsonable_python(manifest, fallback=repr, inf_nan_mode="strings")
-    durable.replace(path, json.dumps(plain, indent=1).encode() + b"\n")
+    text = json.dumps(plain, indent=1).encode() + b"\n"
+    nodes = [*plan.nodes(), *(task for _, tasks in run.calls for task in tasks)]
+    if any(map(is_masked, leaves([inputs, *(node.inputs.values for node in nodes)]))):
+        Path(path).touch(0o600)
+        Path(path).write_bytes(text)
+    else:
+        durable.replace(path, text)
     return path
+
+
+def _revealed(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A replay needs the secrets themselves."""
+    return {name: v.get_secret_value() if is_masked(v) else v for name, v in values.items()}
 
 
 def _step(call: Call, task: Task) -> dict[str, Any]:

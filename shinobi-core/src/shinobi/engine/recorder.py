@@ -19,6 +19,7 @@ from shinobi.policies import command_line
 from shinobi.rerun.manifest import hash_of
 from shinobi.rerun.reuse import moves_of
 from shinobi.schema.templates import is_known
+from shinobi.secrets import MASK
 from shinobi.store.journal import Record
 from shinobi.store.owner import Owner
 
@@ -160,6 +161,12 @@ class Recorder:
         self.outcome(outputs, problem)
         end = {"type": "run-end", "status": status, "seconds": round(seconds, 3)}
         self._write(end | {"time": time.time()})
+
+
+def conceal(secrets: Mapping[str, str]) -> None:
+    """Mask these values of `--set` in `sys.argv`, which a run's header keeps."""
+    for key, text in secrets.items():
+        sys.argv[1:] = [word.replace(f"{key}={text}", f"{key}={MASK}") for word in sys.argv[1:]]
 
 
 def _graph(plan: Plan, nodes: Iterable[Node], hidden: Node | None) -> list[list[Any]]:

@@ -75,7 +75,7 @@ class Run:
     @cached_property
     def budget(self) -> Budget:
         """The pool of this machine."""
-        return Budget(self.settings.execution.resources.resolve()[0])
+        return Budget(self.settings.execution.resources.resolve()[0], warn=self.warn)
 
     def backend(self, name: str) -> Any:
         """The run's one backend of that name."""

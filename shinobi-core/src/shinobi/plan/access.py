@@ -161,11 +161,26 @@ def _outputs(scope: Scope) -> list[str]:
     return list(scope.outputs_model.model_fields)
 
 
+class _RealPaths:
+    """`os.path.realpath` for many paths at one moment: each directory is resolved only once."""
+
+    def __init__(self) -> None:
+        self._directories: dict[str, str] = {}
+
+    def __call__(self, path: str | PurePath) -> str:
+        directory, name = os.path.split(path)
+        if directory not in self._directories:
+            self._directories[directory] = os.path.realpath(directory)
+        real = os.path.join(self._directories[directory], name)
+        return os.path.realpath(real) if name in ("", ".", "..") or os.path.islink(real) else real
+
+
 def _accesses(field: str, value: Any, mode: Mode, needed: bool, text: bool) -> Iterator[Access]:
     """`text` says that a string is a path too. Otherwise a union has chosen it not to be."""
+    real = _RealPaths() if isinstance(value, list) else os.path.realpath
     for leaf in leaves(value):
         if isinstance(leaf, PurePath) or (text and isinstance(leaf, str) and "://" not in leaf):
-            yield Access(os.path.realpath(leaf), mode, field, str(leaf), needed)
+            yield Access(real(leaf), mode, field, str(leaf), needed)
         elif hasattr(type(leaf), "held_paths"):
             yield from _accesses(field, leaf.held_paths(), mode, needed, text)
         elif isinstance(leaf, Unknown):
@@ -199,7 +214,7 @@ def member_accesses(
     """Those of the members of a step's families, and of what it reads by derived names."""
     from shinobi.schema.families import candidates
 
-    found = []
+    found, real = [], _RealPaths()
     for field, members in families.items():
         for member in members or ():
             kept = member.rule.accept_existing
@@ -207,7 +222,7 @@ def member_accesses(
                 [path for path, _ in member.present() if kept] if member.regex else [member.path]
             )
             mode = Mode.CHANGE if kept else Mode.CREATE
-            found += [Access(os.path.realpath(p), mode, field, p, kept=kept) for p in paths]
+            found += [Access(real(p), mode, field, p, kept=kept) for p in paths]
     for field, read in scope.derived_reads.items():
         for member in candidates(read.family, inputs) or ():
             needed = member.rule.required and not member.regex
@@ -216,7 +231,5 @@ def member_accesses(
                     if member.regex:
                         continue
                     raise ParameterError(f"{path} is not a {read.member}, as {field} declares")
-                found.append(
-                    Access(os.path.realpath(path), Mode.READ, field, path, needed, kept=True)
-                )
+                found.append(Access(real(path), Mode.READ, field, path, needed, kept=True))
     return found

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from shinobi.exceptions import ParameterError, unknown
 from shinobi.plan.nodes import Node
 from shinobi.schema.scope import Cab, Scope
-from shinobi.schema.text import annotation_of, from_texts
+from shinobi.schema.text import annotation_of, from_texts, split_types
+from shinobi.secrets import MASK, is_masked
 
 _SLICE = r"(?:\[[\d*]+\])?"
 
@@ -29,6 +31,8 @@ class Overrides:
 
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:
         self.values = dict(values or {})
+        #: The texts among them that went to a `SecretStr`.
+        self.secrets: dict[str, str] = {}
         self._used: set[str] = set()
         self._near: dict[str, tuple[Node, str]] = {}
         self._steps: list[str] = []
@@ -53,6 +57,10 @@ class Overrides:
                 )
             if isinstance(value, str):
                 annotation = annotation_of(node.scope, field)
+                if any(map(is_masked, chain(*split_types(annotation)))):
+                    if value == MASK:
+                        raise ParameterError(f"{key} is a secret, and isn't recorded; set it again")
+                    self.secrets[key] = value
                 annotation = list[annotation] if field in fanned else annotation  # type: ignore[valid-type]
                 node.overrides[field] = from_texts(annotation, [value], brackets=True)
             else:

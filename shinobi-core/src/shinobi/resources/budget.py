@@ -1,6 +1,7 @@
 """Admission of steps against a shared pool of cores, memory and GPUs."""
 
 import threading
+from collections.abc import Callable
 from operator import add, sub
 
 from shinobi.resources.footprint import Resources
@@ -15,6 +16,12 @@ def _ticket(owner: object) -> object:
     return owner or threading.get_ident()
 
 
+def _log(text: str) -> None:
+    import logging
+
+    logging.getLogger("shinobi").warning(text)
+
+
 class Budget:
     """One pool, shared by all the schedulers of a run.
 
@@ -23,8 +30,8 @@ class Budget:
     which never delays it.
     """
 
-    def __init__(self, total: Resources) -> None:
-        self.total = total
+    def __init__(self, total: Resources, *, warn: Callable[[str], None] = _log) -> None:
+        self.total, self._warn = total, warn
         self._limits = [
             (index, limit)
             for index, (limit, (_, declared)) in enumerate(
@@ -59,7 +66,10 @@ class Budget:
         amount = self._amount(demand)
         with self._changed:
             if not self._fits(amount):
-                self._warn_of_excess(demand, label)
+                self._warn(
+                    f"step {label!r} declares {demand.describe()}, more than the whole budget"
+                    f" ({self.total.describe()}); starting it anyway"
+                )
             elif any(amount) and not (self._is_next(owner) and self._fits(amount, self._reserved)):
                 self._queue.setdefault(_ticket(owner))
                 return False, self._generation
@@ -126,14 +136,4 @@ class Budget:
         return all(
             not amount[index] or amount[index] + sum(other[index] for other in others) <= limit
             for index, limit in self._limits
-        )
-
-    def _warn_of_excess(self, demand: Resources, label: str) -> None:
-        import logging
-
-        logging.getLogger("shinobi").warning(
-            "step %r declares %s, more than the whole budget (%s); starting it anyway",
-            label,
-            demand.describe(),
-            self.total.describe(),
         )

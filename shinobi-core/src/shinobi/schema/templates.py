@@ -8,6 +8,7 @@ from string import Formatter
 from typing import Any
 
 from shinobi.schema.annotations import COLLECTIONS
+from shinobi.secrets import is_masked
 
 
 class Unknown:
@@ -85,6 +86,8 @@ class _Renderer(Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
         if isinstance(value, Unknown):
             return value.text
+        if is_masked(value):
+            raise ValueError("a secret can't be made part of a text")
         return format(path_text(value) if isinstance(value, PurePath) else value, format_spec)
 
 
