@@ -23,6 +23,7 @@ from strict_kit import (
     value,
 )
 
+from cluster_kit import claims, status
 from kit import recipe
 from reduction import ran, settings
 from shinobi.exceptions import DatasetLifecycleViolationError as Violation, RerunError, StepError
@@ -108,6 +109,44 @@ def test_of_two_readers_side_by_side_both_fail_and_the_last_rolls_back():
         r(cache=True)
     assert bytes_of("obs.ms") == before
     assert doing("")(ms="obs.ms").success
+
+
+def submit(ninja, steps, *, code):
+    ninja.recipe(f"""
+        import sys
+        sys.path.append({str(Path(__file__).parent)!r})
+        from strict_kit import CALIBRATES, program
+        cal = program("bump(opened(ms))", CALIBRATES, name="cal")
+        r = recipe()
+        for name, code in {steps!r}.items():
+            r.add_step(name, program(code) if code else cal, ms="obs.ms")
+    """)
+    ninja("compile", "r.py:r", "--submit")
+    return status(ninja, code=code)
+
+
+@pytest.mark.parametrize("before", [{}, {"cal": None}])
+def test_a_submitted_reader_that_writes_is_rolled_back(slurm, ninja, before):
+    make_ms()
+    first = value()
+    found = submit(ninja, before | {"look": "bump(opened(ms))"}, code=1)
+    assert "obs.ms was rolled back" in found["problem"]
+    assert (value(), claims()) == (first + len(before), [])
+    assert doing("")(ms="obs.ms").success
+
+
+def test_a_submitted_reader_may_save_flag_versions(slurm, ninja):
+    make_ms()
+    first = value()
+    save = "os.mkdir(d := ms + '.flagversions'); Path(d, 'saved').touch()"
+    submit(ninja, {"save": save, "cal": None}, code=0)
+    assert (value(), os.listdir("obs.ms.flagversions")) == (first + 1, ["saved"])
+
+
+def test_it_is_not_rolled_back_under_another_job_that_may_be_reading(slurm, ninja):
+    make_ms()
+    found = submit(ninja, {"bad": "bump(opened(ms))", "good": "pass"}, code=1)
+    assert "marked as damaged" in found["problem"]
 
 
 def test_a_reader_that_writes_what_nothing_saved_leaves_it_damaged(large):
