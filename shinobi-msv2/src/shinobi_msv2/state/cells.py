@@ -93,11 +93,11 @@ class Column:
         cells = (table.getcell(self.name, row) for row in range(start, start + rows))
         return [str(list(cell.shape)) for cell in cells]
 
-    def read(self, table: Any) -> list[Span]:
-        """All its rows."""
-        spans, start = [], 0
+    def read(self, table: Any, within: tuple[Any, int] | None = None) -> list[Span]:
+        """All its rows. If they follow each other `within` a table, from a row, that is faster."""
+        (source, first), spans, start = within or (table, 0), [], 0
         for length, shape in self._shapes(table) if table.nrows() else ():
-            values = None if shape is None else self._values(table, start, length, shape)
+            values = None if shape is None else self._values(source, first + start, length, shape)
             spans.append(Span(length, shape, values))
             start += length
         if start != table.nrows():

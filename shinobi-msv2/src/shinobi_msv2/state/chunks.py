@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from blake3 import blake3
 from numcodecs import get_codec
 from numcodecs.compat import ensure_contiguous_ndarray
 
@@ -20,6 +21,8 @@ class Chunks:
         metadata = json.loads((self._folder / ".zarray").read_bytes())
         self.dtype, self._shape = np.dtype(metadata["dtype"]), tuple(metadata["chunks"])
         self.cell = self._shape[2:]
+        #: The size and hash of each file that has been written.
+        self.written: dict[Path, tuple[int, str]] = {}
         self._codecs = [*map(get_codec, [*(metadata["filters"] or ()), metadata["compressor"]])]
 
     def _file(self, window: tuple[slice, slice]) -> Path:
@@ -34,8 +37,8 @@ class Chunks:
         data: Any = values.reshape(-1)
         for codec in self._codecs:
             data = codec.encode(data)
-        with self._file(window).open("xb") as file:
-            file.write(data)
+        with (path := self._file(window)).open("xb") as file:
+            self.written[path] = file.write(data), blake3(data).hexdigest()
             # This starts the writing to disk, which leaves the last fsync little to wait for.
             file.flush()
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -8,12 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from shinobi.store.blocks import Meter
 from shinobi_msv2.state.cells import Column, Digests, canonical, columns_of
 from shinobi_msv2.state.codecs import LosslessProfile
 from shinobi_msv2.state.grid import IN_ORDER, Batch, parts_of, plain_batches
 from shinobi_msv2.state.pack import Piece, announcement, frame_of, frames_in, in_threads, pieces_in
-from shinobi_msv2.state.records import LogicalState, StateError
+from shinobi_msv2.state.records import Inventory, LogicalState, StateError
 from shinobi_msv2.state.shelf import MSV4, id_of
 from shinobi_msv2.state.shell import copy_shell, filling, open_table, outline_of, pack, unpack
 
@@ -79,9 +81,10 @@ def _read_columns(
     if not len(batch.rows):
         yield from (Piece(batch, name, []) for name in names)
         return
+    within = (main, int(batch.rows[0])) if (np.diff(batch.rows) == 1).all() else None
     with main.selectrows(batch.rows) as rows:
         for name in names:
-            yield Piece(batch, name, columns[name].read(rows))
+            yield Piece(batch, name, columns[name].read(rows, within))
 
 
 class Capture:
@@ -110,6 +113,12 @@ class Capture:
         with (self._folder / PACK).open("xb") as file, closing(frames):
             file.writelines(frame for frame in frames if frame)
         return Content(outline.content, main.nrows(), outline.views, self._tally.digests.results())
+
+    def inventory(self) -> Inventory:
+        """Of the chunks, which were hashed as they were written."""
+        arrays = (each.array for variables in self._variables.values() for each in variables)
+        files = (file for array in arrays for file in array.written.items())
+        return {str(path.relative_to(self._folder)): entry for path, entry in files}
 
     def _plan(self, profile: LosslessProfile, block_rows: int) -> list[Iterator[Batch]]:
         from shinobi_msv2.state.msv4 import NoPartitionError, Writer

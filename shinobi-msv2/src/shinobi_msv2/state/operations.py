@@ -19,6 +19,7 @@ from shinobi_msv2.state.guards import Guard, guarded, stamps_of
 from shinobi_msv2.state.policy import PrecisionPolicy
 from shinobi_msv2.state.records import (
     DerivedRepresentation,
+    Inventory,
     LogicalState,
     StateError,
     StateProvenance,
@@ -76,7 +77,7 @@ class Operations:
         root = Path(os.path.realpath(source))
         closure = self._guard.claim_whole(root, source)
         with self._attempt("export", shelf.directory, source=root) as attempt:
-            content, size, notes = self._capture(source, closure, attempt, profile, block_rows)
+            content, size, capture = self._capture(source, closure, attempt, profile, block_rows)
             state_id, settings = content.state_id(), (profile, block_rows)
             if twin := self._twin(
                 shelf, state_id, lambda m: (m.lossless_profile, m.block_rows) == settings
@@ -104,8 +105,8 @@ class Operations:
                 observation=observation,
                 lossless_profile=profile,
                 block_rows=block_rows,
-                export_warnings=notes,
-                **self._particulars(attempt),
+                export_warnings=(*capture.warnings, *capture.remarks),
+                **self._particulars(attempt, capture.inventory()),
             )
             return _shelve(shelf, manifest, state_id, attempt, as_private_as=root)
 
@@ -116,7 +117,7 @@ class Operations:
         attempt: Attempt,
         profile: LosslessProfile,
         block_rows: int | None,
-    ) -> tuple[exact.Content, int, tuple[str, ...]]:
+    ) -> tuple[exact.Content, int, exact.Capture]:
         before = stamps_of(closure)
         size = sum(entry.size for entry in before.values())
         attempt.result.mkdir()
@@ -133,7 +134,7 @@ class Operations:
             raise StateError("source-changed", f"{problem}; try again when nothing is writing it")
         for warning in capture.warnings:
             say(f"warning: {warning}")
-        return content, size, (*capture.warnings, *capture.remarks)
+        return content, size, capture
 
     def _twin(self, shelf: Shelf[M], identity: str, fits: Callable[[M], bool]) -> Entry[M] | None:
         for entry in reversed(shelf.entries(identity, spoilt=[])):
@@ -145,7 +146,7 @@ class Operations:
                     say(f"warning: {error.details['path']} is damaged; storing anew")
         return None
 
-    def _particulars(self, attempt: Attempt) -> dict[str, Any]:
+    def _particulars(self, attempt: Attempt, known: Inventory) -> dict[str, Any]:
         versions = {}
         for name in _LIBRARIES:
             with suppress(metadata.PackageNotFoundError):
@@ -154,7 +155,7 @@ class Operations:
             "versions": versions,
             "captured_at": datetime.now(UTC),
             "capture_attempt": attempt.record.attempt_id,
-            "files": inventory_of(attempt.result, self._meters),
+            "files": known | inventory_of(attempt.result, self._meters, known),
         }
 
     def verify(self, entry: State) -> None:
@@ -205,7 +206,7 @@ class Operations:
                 parent_representation_id=representation_id,
                 policy=policy,
                 max_errors=precision.largest_errors(original, rounded, policy, self._meters),
-                **self._particulars(attempt),
+                **self._particulars(attempt, {}),
             )
             return _shelve(shelf, manifest, state_id, attempt, as_private_as=parent.folder)
 

@@ -1,6 +1,7 @@
 """Directories that never change, each named by what it holds and by the hash of its manifest."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -33,9 +34,10 @@ def files_in(folder: Path) -> list[str]:
     return sorted(path[len(str(folder)) + 1 :] for path in found)
 
 
-def inventory_of(folder: Path, meters: Meters) -> Inventory:
-    """Reads every byte but the manifest's."""
-    sizes = {name: os.path.getsize(folder / name) for name in files_in(folder) if name != MANIFEST}
+def inventory_of(folder: Path, meters: Meters, known: Collection[str] = ()) -> Inventory:
+    """Reads every file but the manifest and the `known` ones."""
+    names = (name for name in files_in(folder) if name != MANIFEST and name not in known)
+    sizes = {name: os.path.getsize(folder / name) for name in names}
     meter = meters("checking files", sum(sizes.values()))
     return {name: (size, hash_of(folder / name, meter)) for name, size in sizes.items()}
 
