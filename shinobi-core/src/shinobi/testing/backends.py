@@ -86,10 +86,10 @@ class BackendContract(Contract):
 
     def test_read_only_input(self) -> None:
         Path("sky").write_text("sky")
-        result = self.run('cat "$1" > copy; echo changed > "$1" || true', {Path("sky"): False})
-        assert (result.success, Path("copy").read_text()) == (True, "sky")
-        if "read-only inputs" in self.capabilities:
-            assert Path("sky").read_text() == "sky"
+        # Where nothing stops it, a write would fail the step.
+        write = '; echo changed > "$1" || true' * ("read-only inputs" in self.capabilities)
+        assert self.run(f'cat "$1" > copy{write}', {Path("sky"): False}).success
+        assert Path("copy").read_text() == Path("sky").read_text() == "sky"
 
     @pytest.mark.parametrize("signal_name", ["terminate", "kill"])
     def test_cancel(self, signal_name: str) -> None:
