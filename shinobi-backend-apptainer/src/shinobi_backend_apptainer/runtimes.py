@@ -38,19 +38,19 @@ class ApptainerRuntime(ContainerRuntime):
         reference = Reference.parse(image)
         has_copy = (cache / sif_name(str(reference))).exists()
         pinned = reference._replace(digest=self.current_digest(reference, has_copy=has_copy))
-        options = ["--no-https"] * reference.is_plain_http
-        sif = self._pulled(cache / sif_name(str(pinned)), image, *options, f"docker://{pinned}")
+        options = ["--no-https"] if reference.is_plain_http else []
+        sif = self._pulled(cache / sif_name(str(pinned)), image, f"docker://{pinned}", *options)
         if pinned.digest is None:
             return self._file(str(sif))
         self.remember(reference, pinned.digest)
         return Image(str(sif), pinned.digest, str(pinned))
 
-    def _pulled(self, sif: Path, image: str, *source: str) -> Path:
+    def _pulled(self, sif: Path, image: str, source: str, *options: str) -> Path:
         if not sif.exists():
             with self.alone_with(sif):
                 if not sif.exists():
                     draft = sif.with_suffix(".part")
-                    self.fetch(image, "pull", "--force", *source[:-1], str(draft), source[-1])
+                    self.fetch(image, "pull", "--force", *options, str(draft), source)
                     draft.rename(sif)
         return sif
 
@@ -96,8 +96,10 @@ class ApptainerRuntime(ContainerRuntime):
         argv += ["--workdir", workdir, "--home", f"home:{home.target}"]
         argv += [f"--mount={mount_option(mount)}" for mount in launch.mounts if mount is not home]
         argv += launch.limit_options()
-        argv += ["--nv"] if launch.limits.gpus else []
-        passed = [*launch.passed, *["CUDA_VISIBLE_DEVICES"] * bool(launch.limits.gpus)]
+        passed = list(launch.passed)
+        if launch.limits.gpus:
+            argv.append("--nv")
+            passed.append("CUDA_VISIBLE_DEVICES")
         env |= {name: os.environ[name] for name in passed if name in os.environ}
         # With the run's mark, so that its processes are found even if the engine's have gone.
         env[watchdog.marker] = "1"

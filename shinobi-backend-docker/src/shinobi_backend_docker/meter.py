@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from shinobi.builtin.usage import Gauge, cpu_seconds
+from shinobi.backends.usage import Gauge, cpu_seconds
 from shinobi.events import Usage
 
 # A step that is over sooner doesn't pay for a question to the engine.

@@ -47,11 +47,9 @@ class PairedBackend(Backend):
         reason = self.runtime.explain(job, ended.returncode) if ended.returncode else None
         if (used := self.runtime.usage(job, ended.used)) is not ended.used:
             ended = ended._replace(used=used)
-        return (
-            ended._replace(reason=reason)
-            if reason and not (ended.reason and ended.state)
-            else ended
-        )
+        # A scheduler's own account of the end comes before the runtime's guess.
+        is_explained = ended.reason and ended.state
+        return ended._replace(reason=reason) if reason and not is_explained else ended
 
     def run(
         self,

@@ -11,8 +11,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from shinobi.backends import Exit, Job, Launcher, Sink
+from shinobi.backends.usage import Gauge
 from shinobi.backends.watchdog import watchdog
-from shinobi.builtin.usage import Gauge
 from shinobi.events import Stream, Usage
 from shinobi.exceptions import BackendError
 from shinobi.resources.cgroups import oom_kills

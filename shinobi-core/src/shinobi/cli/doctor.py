@@ -200,9 +200,7 @@ def _tool(call: Call, task: Task, tool: Sequence[Any]) -> tuple[str, str]:
 def _resources(call: Call, tasks: list[Task]) -> Iterator[Finding]:
     total, wanting = call.run.budget.total, {}
     for task in tasks:
-        launcher: Launcher | None = getattr(
-            call.run.backend(call.backend_name(task)), "launcher", None
-        )
+        launcher: Launcher | None = getattr(call.backend_of(task), "launcher", None)
         if task.resources and launcher and launcher.local:
             demand = task.resources.resolved_against(total)
             if any(v is not None and (getattr(demand, k) or 0) > v for k, v in vars(total).items()):

@@ -82,7 +82,7 @@ def shell(ctx: click.Context, target: str, step: str, arguments: Sequence[str]) 
 
         call.session.claim()
         task = _task(rehearse(make_plan, call)[0], step)
-    backend = call.run.backend(call.backend_name(task))
+    backend = call.backend_of(task)
     if not (isinstance(backend, PairedBackend) and backend.launcher.local):
         raise BackendError(f"the backend {call.backend_name(task)!r} has no shell to offer")
     line = command_line(task.argv, {}) if task.traits.cab else call_text(task)

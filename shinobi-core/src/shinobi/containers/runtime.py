@@ -68,7 +68,7 @@ def mount_option(mount: Mount) -> str:
         )
     fields = (f"source={mount.source}", f"destination={mount.target}")
     quoted = ",".join('"{}"'.format(field.replace('"', '""')) for field in fields)
-    return f"type=bind,{quoted}" + ",readonly" * (not mount.writable)
+    return f"type=bind,{quoted}" + ("" if mount.writable else ",readonly")
 
 
 class ContainerRuntime(Runtime):
@@ -138,11 +138,8 @@ class ContainerRuntime(Runtime):
 
     def prepare(self, job: Job) -> Launch:
         """Make the job's scratch directory, and work out what its container gets."""
-        image, scratch, options = (
-            self.image(job),
-            self._scratch(job),
-            self.settings.backend.containers,
-        )
+        image, scratch = self.image(job), self._scratch(job)
+        options = self.settings.backend.containers
         leftovers.note(job.name, self.stop_command(job), scratch)
         os.makedirs(scratch, mode=0o700)
         own = [
@@ -172,13 +169,11 @@ class ContainerRuntime(Runtime):
     def wrap(self, job: Job) -> Job:
         launch = self.prepare(job)
         argv, client_env = self.command(job._replace(cwd=job.cwd or os.getcwd()), launch)
-        if self.stop_command(job):
+        if stop := self.stop_command(job):
             # Killing the engine's own helpers would leave it unable to remove the container.
             client_env = {**client_env, watchdog.marker: "0"}
         # Podman leaves files in its working directory.
-        return job._replace(
-            argv=argv, env=client_env, cwd=launch.scratch, stop=self.stop_command(job) or ()
-        )
+        return job._replace(argv=argv, env=client_env, cwd=launch.scratch, stop=stop or ())
 
     def _scratch(self, job: Job) -> str:
         return os.path.join(self.settings.backend.scratch_directory(), job.name)
@@ -287,7 +282,7 @@ class ContainerRuntime(Runtime):
         path.parent.mkdir(parents=True, exist_ok=True)
         claims = Claims(new_run_id(), "pull", os.getcwd())
         try:
-            for _ in iter(lambda: claims.take({str(path.parent): {path.name: True}}), None):
+            while claims.take({str(path.parent): {path.name: True}}):
                 time.sleep(0.1 + os.urandom(1)[0] / 1000)
             claims.recovered()
             yield

@@ -43,8 +43,14 @@ class Replay:
         chosen = with_choices(target, None, order.choices)
         self.make_plan: Callable[[], Plan] = planner(chosen, order.inputs, order.overrides)
         self.plan = self.make_plan()
-        self.run = run = Run(order.settings, submission.run, part)
-        run.within, run.may_fetch, run.keeps_manifest = order.engine, not dry, order.provenance
+        self.run = run = Run(
+            order.settings,
+            submission.run,
+            part,
+            within=order.engine,
+            may_fetch=not dry,
+            keeps_manifest=order.provenance,
+        )
         self.session = Session(run, self.plan, order.choices, dry=dry)
         self.call = Call(
             run, self.session, order.settings.backend.default, None, False, self.plan.overrides

@@ -2,18 +2,18 @@
 
 import os
 import signal
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from shinobi.config import Settings, load_settings
 from shinobi.engine.attempt import Attempt, current
 from shinobi.engine.gathering import partial_result
+from shinobi.engine.pipeline import perform
 from shinobi.engine.preflight import check_backends, check_given_paths
 from shinobi.engine.progress import Outcome
 from shinobi.engine.recorder import conceal
-from shinobi.engine.retries import perform_with_retries
 from shinobi.engine.run import Call, Run
 from shinobi.engine.scheduler import Scheduler
 from shinobi.exceptions import CabRunError, ParameterError, RerunError, ShinobiError
@@ -23,7 +23,6 @@ from shinobi.rerun.holdings import sweep_containers
 from shinobi.rerun.session import Session
 from shinobi.resources import Budget
 from shinobi.results import StepResult
-from shinobi.schema.annotations import values_of
 from shinobi.schema.scope import Cab, Scope
 from shinobi.schema.stepref import StepRef, scope_of
 from shinobi.store import REMOTE_RUN
@@ -62,11 +61,10 @@ def run(
     inputs = dict(inputs or {})
     if max_workers is not None and max_workers < 1:
         raise ParameterError(f"max_workers must be at least 1, not {max_workers}")
-    options: dict[str, Any] = {"max_workers": max_workers, "keep_going": keep_going}
     if (caller := current.get()) and not caller.over:
         own = _with(target, backend=backend, cache=cache, cache_dir=cache_dir, sandbox=sandbox)
         name = caller.name_call(target.name)
-        return run_within(caller, own, inputs, name, overrides=overrides, **options)
+        return run_within(caller, own, inputs, name, overrides, max_workers, keep_going)
     choices = Choices(
         cache,
         cache_dir,
@@ -81,28 +79,31 @@ def run(
         overwrite_steps,
     )
     make_plan = planner(with_choices(target, backend, choices), inputs, overrides)
-    call = prepare(make_plan(), config, choices, **options)
-    run = call.run
-    run.keeps_manifest = run.settings.provenance.enabled if provenance is None else provenance
-    run.keeps_text = origin is None
+    plan, settings = make_plan(), config or load_settings()
+    run = Run(
+        settings,
+        os.environ.pop(REMOTE_RUN, None),
+        keeps_manifest=settings.provenance.enabled if provenance is None else provenance,
+        keeps_text=origin is None,
+    )
+    session = Session(run, plan, choices, dry=False)
+    call = Call(run, session, settings.backend.default, max_workers, keep_going, plan.overrides)
     sweep_containers(run.workspace)
-    check_backends(call.session.plan, call, tools=not keep_going)
-    with run.recording(target.name, narrate, origin), _manifest(call, origin, inputs):
-        return _run_claimed(call, make_plan, inputs)
+    check_backends(plan, call, tools=not keep_going)
+    with run.recording(target.name, narrate, origin):
+        try:
+            run.result = _run_claimed(call, make_plan, inputs)
+        finally:
+            if run.calls:
+                _write_manifest(call, origin, inputs)
+        return run.result
 
 
-@contextmanager
-def _manifest(call: Call, origin: str | None, inputs: Mapping[str, Any]) -> Iterator[None]:
-    status = "failed"
-    try:
-        yield
-        status = "failed" if call.run.failed else "ok"
-    finally:
-        if call.run.calls:
-            from shinobi.engine.provenance import write_manifest
+def _write_manifest(call: Call, origin: str | None, inputs: Mapping[str, Any]) -> None:
+    from shinobi.engine.provenance import write_manifest
 
-            path = write_manifest(call, origin, inputs, status)
-            call.run.tell(f"manifest: {os.path.relpath(path)}")
+    status = "ok" if call.run.result and call.run.result.success else "failed"
+    call.run.tell(f"manifest: {os.path.relpath(write_manifest(call, origin, inputs, status))}")
 
 
 def planner(
@@ -119,20 +120,11 @@ def planner(
     return make_plan
 
 
-def prepare(
-    plan: Plan,
-    config: Settings | None,
-    choices: Choices,
-    *,
-    dry: bool = False,
-    max_workers: Any = None,
-    keep_going: Any = False,
-) -> Call:
-    """A run of `plan` that has yet to claim or write anything."""
-    run = Run(config or load_settings(), os.environ.pop(REMOTE_RUN, None))
-    run.may_fetch = not dry
+def prepare(plan: Plan, settings: Settings, choices: Choices, *, dry: bool = False) -> Call:
+    """A call of `plan` that is only to be looked at: it has claimed and written nothing."""
+    run = Run(settings, may_fetch=not dry)
     session = Session(run, plan, choices, dry=dry)
-    return Call(run, session, run.settings.backend.default, max_workers, keep_going, plan.overrides)
+    return Call(run, session, settings.backend.default, None, False, plan.overrides)
 
 
 def with_choices(target: Target, backend: str | None, choices: Choices) -> Target:
@@ -169,10 +161,8 @@ def _run_claimed(
     try:
         open_data(call, make_plan, inputs)
         result = _execute(plan, call)
-        call.run.failed = not result.success
         if result.success:
             session.settle()
-            call.run.outputs = values_of(result.outputs)
             complete = plan.root.end.state is State.DONE
         return result
     finally:
@@ -186,10 +176,9 @@ def run_within(
     target: Target,
     inputs: dict[str, Any],
     name: str,
-    *,
     overrides: Mapping[str, Any] | None = None,
-    max_workers: Any = None,
-    keep_going: Any = False,
+    max_workers: int | None = None,
+    keep_going: bool = False,
 ) -> StepResult:
     """A call that a step's function makes is part of the same run."""
     outer, task, token = caller.call, caller.task, current.set(None)
@@ -220,7 +209,7 @@ def run_within(
 
 
 def _execute(plan: Plan, call: Call) -> StepResult:
-    scheduler = Scheduler(plan, call, partial(perform_with_retries, call, caller=run_within))
+    scheduler = Scheduler(plan, call, partial(perform, call, caller=run_within))
     try:
         scheduler.run()
     except KeyboardInterrupt:

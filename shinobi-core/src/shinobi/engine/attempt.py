@@ -121,8 +121,9 @@ class Attempt:
         run.emit(end)
         if self.sandbox and status == "ok":
             self.sandbox.remove()
-        for note in self.notes if status == "interrupted" else ():
-            run.warn(note)
+        if status == "interrupted":
+            for note in self.notes:
+                run.warn(note)
 
     def headline(self) -> str:
         """How the report of a failure begins."""

@@ -5,8 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from shinobi.engine.attempt import Attempt
-from shinobi.engine.commands import describe_exit, run_command
-from shinobi.engine.jobs import runtime_details
+from shinobi.engine.commands import job_result, run_command
 from shinobi.plan import Task
 from shinobi.plan.tasks import RUN_FIELDS
 from shinobi.rerun.transaction import Transaction
@@ -15,44 +14,24 @@ from shinobi.schema.paths import declared_output_dirs
 from shinobi.schema.scope import Cab
 from shinobi.schema.validation import validate_outputs
 
-_RUNTIME_FIELDS = ("image_digest", "containerized", "venv", "venv_digest")
-
 
 async def run_cab(
     attempt: Attempt, transaction: Transaction, cab: Cab, inputs: BaseModel
 ) -> StepResult:
-    """Run the command. A failure's report has only its first line yet."""
+    """Run the command, and gather its outputs."""
     task, findings = attempt.task, attempt.findings
     given, cwd = open_sandbox(attempt, transaction)
     sandbox, outcome = attempt.sandbox, await run_command(attempt, cab, given, cwd)
     values = _plain_outputs(task, outcome) | findings.outputs()
-    returncode = outcome.returncode or int(findings.problem is not None)
-    if returncode:
-        why = describe_exit(outcome) or findings.problem
-        code = f" (returncode {outcome.returncode})" if outcome.returncode else ""
-        report = attempt.headline() + code + (f": {why}" if why else "")
-        outputs = cab.outputs_model.model_construct(**values)
-    else:
-        if sandbox:
-            sandbox.harvest(values := sandbox.outside(values))
-        values |= family_outputs(task, transaction)
-        if cab.resolver:
-            values = cab.resolver.finish(cab, task.inputs.values, values)
-        report, outputs = None, validate_outputs(cab, values)
-    return StepResult(
-        cab.name,
-        returncode,
-        outputs,
-        inputs,
-        outcome.stdout,
-        outcome.stderr,
-        sandboxed=sandbox is not None,
-        sandbox_path=sandbox.path if sandbox and returncode else None,
-        resources=task.resources,
-        failure_report=report,
-        **{name: getattr(outcome, name) for name in _RUNTIME_FIELDS}
-        | runtime_details(attempt.call, task, transaction.tool),
-    )
+    if outcome.returncode or findings.problem is not None:
+        unchecked = cab.outputs_model.model_construct(**values)
+        return job_result(attempt, transaction, outcome, inputs, unchecked)
+    if sandbox:
+        sandbox.harvest(values := sandbox.outside(values))
+    values |= family_outputs(task, transaction)
+    if cab.resolver:
+        values = cab.resolver.finish(cab, task.inputs.values, values)
+    return job_result(attempt, transaction, outcome, inputs, validate_outputs(cab, values))
 
 
 def open_sandbox(attempt: Attempt, transaction: Transaction) -> tuple[dict[str, Any], str | None]:

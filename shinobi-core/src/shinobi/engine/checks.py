@@ -44,8 +44,10 @@ def refuse_missing_inputs(task: Task) -> None:
 
 def refuse_missing_outputs(task: Task, result: StepResult) -> None:
     """Once it has succeeded."""
+    if task.traits.driven:
+        return
     fields = task.scope.outputs_model.__pydantic_fields__
-    for name in () if task.traits.driven else task.traits.roles.outputs:
+    for name in task.traits.roles.outputs:
         paths = paths_in(getattr(result.outputs, name)) if fields[name].is_required() else ()
         missing = [str(path) for path in paths if not os.path.exists(path)]
         if missing and name not in sentinel_fields(task):

@@ -1,4 +1,4 @@
-"""Running a cab's command on its backend."""
+"""Running a step's command on its backend."""
 
 import os
 import shlex
@@ -8,12 +8,15 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+from pydantic import BaseModel
+
 from shinobi.backends import Job, PairedBackend, Sink
 from shinobi.backends.pairing import STREAMS
 from shinobi.engine.attempt import Attempt
 from shinobi.engine.jobs import job_for, with_mounts
 from shinobi.policies import command_line
-from shinobi.results import BackendRun
+from shinobi.rerun.transaction import Transaction
+from shinobi.results import BackendRun, StepResult
 from shinobi.schema.scope import Cab
 from shinobi.schema.validation import private_copy
 
@@ -23,7 +26,7 @@ async def run_command(
 ) -> BackendRun:
     """Run the task's command to its end, with its output going to `attempt`."""
     task, run = attempt.task, attempt.run
-    backend = run.backend(attempt.call.backend_name(task))
+    backend = attempt.call.backend_of(task)
     argv = attempt.sandbox.argv(values) if attempt.sandbox else task.argv
     line = command_line(argv, cab.env)
     attempt.begin(f"cd {shlex.quote(cwd)} && {line}" if cwd else line)
@@ -44,7 +47,7 @@ async def run_job(
 ) -> BackendRun:
     """On the task's runtime and launcher. `more` are paths to mount besides its own."""
     task, run = attempt.task, attempt.run
-    backend = run.backend(attempt.call.backend_name(task))
+    backend = attempt.call.backend_of(task)
 
     def started(cancel: Callable[[], None]) -> None:
         run.interrupts.job_started(job.name, cancel, local=backend.launcher.local)
@@ -62,12 +65,12 @@ async def run_job(
         run.interrupts.job_ended(job.name)
         attempt.announce()
     if not backend.launcher.local:
-        run.exits[task] = ended
         see_anew(access.path for access in task.accesses if access.path and access.writes())
     if ended.remark:
         run.warn(f"step {task.name!r}: {ended.remark}")
     stdout, stderr = map(attempt.captured, STREAMS)
-    return BackendRun(ended.returncode, stdout, stderr, reason=ended.reason)
+    details = backend.runtime.details(job) if backend.runtime.capabilities else {}
+    return BackendRun(ended.returncode, stdout, stderr, reason=ended.reason, **details)
 
 
 def see_anew(paths: Iterable[str]) -> None:
@@ -103,7 +106,43 @@ def _run_blocking(
     return BackendRun(**vars(outcome))
 
 
-def describe_exit(outcome: BackendRun) -> str | None:
+def job_result(
+    attempt: Attempt,
+    transaction: Transaction,
+    outcome: BackendRun,
+    inputs: BaseModel,
+    outputs: BaseModel,
+) -> StepResult:
+    """That of a step whose command has ended. A failure's report has only its first line yet."""
+    task, problem = attempt.task, attempt.findings.problem
+    result = StepResult(
+        task.scope.name,
+        outcome.returncode or int(problem is not None),
+        outputs,
+        inputs,
+        outcome.stdout,
+        outcome.stderr,
+        kind="cab" if task.traits.cab else "pyfunc",
+        image_digest=outcome.image_digest,
+        containerized=outcome.containerized,
+        venv=outcome.venv,
+        venv_digest=outcome.venv_digest,
+        sandboxed=attempt.sandbox is not None,
+        resources=task.resources,
+    )
+    if transaction.tool:
+        result.backend, _, result.image, _ = transaction.tool
+    if attempt.exit:
+        result.job_id, result.scheduler_state = attempt.exit.job, attempt.exit.state
+    if result.returncode:
+        why = _describe_exit(outcome) or problem
+        code = f" (returncode {outcome.returncode})" if outcome.returncode else ""
+        result.failure_report = attempt.headline() + code + (f": {why}" if why else "")
+        result.sandbox_path = attempt.sandbox.path if attempt.sandbox else None
+    return result
+
+
+def _describe_exit(outcome: BackendRun) -> str | None:
     """Why a command that printed no error of its own may have ended."""
     if outcome.reason:
         return outcome.reason

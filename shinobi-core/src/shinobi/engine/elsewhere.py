@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from shinobi.engine.attempt import Attempt
 from shinobi.engine.cabs import open_sandbox
-from shinobi.engine.commands import describe_exit, run_job
+from shinobi.engine.commands import job_result, run_job
 from shinobi.engine.functions import call_text
-from shinobi.engine.jobs import job_for, python_of, runtime_details
+from shinobi.engine.jobs import job_for, python_of
 from shinobi.exceptions import DefinitionError, StepError
 from shinobi.remote import packing, runner
 from shinobi.rerun.transaction import Transaction
@@ -49,26 +49,13 @@ async def run_elsewhere(
             values,
             [(script, True), *sources],
         )
-        outputs = None if outcome.returncode else _outputs(attempt, f"{shared}/result.json")
+        if outcome.returncode:
+            outputs = task.scope.outputs_model.model_construct()
+        else:
+            outputs = _outputs(attempt, f"{shared}/result.json")
     finally:
         durable.remove(exchange)
-    why = describe_exit(outcome)
-    return StepResult(
-        task.scope.name,
-        outcome.returncode,
-        outputs or task.scope.outputs_model.model_construct(),
-        inputs,
-        outcome.stdout,
-        outcome.stderr,
-        kind="pyfunc",
-        sandboxed=cwd is not None,
-        sandbox_path=cwd if outcome.returncode else None,
-        resources=task.resources,
-        failure_report=f"{attempt.headline()} (returncode {outcome.returncode}): {why}"
-        if why
-        else None,
-        **runtime_details(call, task, transaction.tool),
-    )
+    return job_result(attempt, transaction, outcome, inputs, outputs)
 
 
 def _outputs(attempt: Attempt, path: str) -> BaseModel:

@@ -17,10 +17,8 @@ PYTHON = "python3"
 
 def job_for(call: Call, task: Task, argv: list[str], cwd: str | None = None) -> Job:
     """Without its mounts, which only a job that is about to run needs."""
-    image = call.run.settings.backend.images.chosen(task.name, task.scope.name, task.scope.image)
     job = Job.of(task.scope, argv, task.name, cwd)
-    mishaps = call.run.mishaps.get(task, ())
-    return job._replace(image=image, resources=task.resources, mishaps=mishaps)
+    return job._replace(image=call.image_of(task), resources=task.resources, mishaps=task.mishaps)
 
 
 def with_mounts(
@@ -54,7 +52,7 @@ def _runs_elsewhere(call: Call, task: Task) -> bool:
     """Whether a Python step needs another interpreter than ours."""
     if task.traits.driven:
         return False
-    backend = call.run.backend(call.backend_name(task))
+    backend = call.backend_of(task)
     if isinstance(backend, PairedBackend):
         # One that asks for resources is no work for a login node.
         is_job = bool(task.resources and backend.launcher.jobs_at_once())
@@ -70,13 +68,13 @@ def _runs_elsewhere(call: Call, task: Task) -> bool:
 
 def python_of(call: Call, task: Task) -> str:
     """The interpreter of a Python step that runs as a job."""
-    runtime = call.run.backend(call.backend_name(task)).runtime
+    runtime = call.backend_of(task).runtime
     return sys.executable if runtime.is_host(job_for(call, task, [PYTHON])) else PYTHON
 
 
 def cluster_of(call: Call, task: Task) -> Launcher | None:
     """The launcher of the task's job, if that has a cap of its own."""
-    backend = call.run.backend(call.backend_name(task))
+    backend = call.backend_of(task)
     has_cap = isinstance(backend, PairedBackend) and backend.launcher.jobs_at_once()
     return backend.launcher if has_cap and tool_of(call, task) else None
 
@@ -85,10 +83,8 @@ def tool_of(call: Call, task: Task) -> Tool | None:
     """What runs the task; None for a function in this process."""
     if not (task.traits.cab or _runs_elsewhere(call, task)):
         return None
-    scope = task.scope
-    image = call.run.settings.backend.images.chosen(task.name, scope.name, scope.image)
     program = task.argv[0] if task.traits.cab else python_of(call, task)
-    return call.backend_name(task), program, image, scope.venv
+    return call.backend_name(task), program, call.image_of(task), task.scope.venv
 
 
 def sources_of(call: Call, task: Task) -> list[str]:
@@ -96,7 +92,7 @@ def sources_of(call: Call, task: Task) -> list[str]:
     cab, flavour = task.traits.cab, task.traits.flavour
     if not (cab and flavour) or cab.flavour == "binary":
         return []
-    backend, job = call.run.backend(call.backend_name(task)), job_for(call, task, task.argv)
+    backend, job = call.backend_of(task), job_for(call, task, task.argv)
     on_host = isinstance(backend, PairedBackend) and backend.runtime.is_host(job)
     return flavour.sources(task.inputs.values, on_host=on_host)
 
@@ -130,10 +126,11 @@ def needs_only_a_program(backend: PairedBackend, job: Job) -> bool:
 
 
 def runtime_details(call: Call, task: Task, tool: Tool | None) -> dict[str, Any]:
-    """The fields of a result that say what the step ran in."""
+    """For a step that is reused, the fields of its result that say what it ran in."""
     if tool is None:
         return {}
-    backend, details = call.run.backend(tool[0]), {"backend": tool[0], "image": tool[2]}
+    name, program, image, _ = tool
+    backend, details = call.run.backend(name), {"backend": name, "image": image}
     if isinstance(backend, PairedBackend) and backend.runtime.capabilities:
-        return details | backend.runtime.details(job_for(call, task, [tool[1]]))
+        return details | backend.runtime.details(job_for(call, task, [program]))
     return details

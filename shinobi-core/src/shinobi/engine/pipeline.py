@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from shinobi.engine.attempt import Attempt
 from shinobi.engine.cabs import run_cab
 from shinobi.engine.checks import refuse_missing_inputs, refuse_missing_outputs, validated
-from shinobi.engine.jobs import identify, runtime_details, sources_of, tool_of
+from shinobi.engine.jobs import identify, job_for, runtime_details, sources_of, tool_of
 from shinobi.engine.loops import fresh_sentinels
 from shinobi.engine.run import Call
 from shinobi.plan import Task
@@ -26,11 +26,24 @@ if TYPE_CHECKING:
 async def perform(call: Call, task: Task, caller: "Caller") -> StepResult | None:
     """Run or reuse one task; None if the choice of steps leaves it out.
 
-    A command that fails gives a result. Any other failure raises.
+    A command that fails gives a result. Any other failure raises. If a cluster, and not the tool,
+    has ended its job, it may be tried again, from rolled-back data.
     """
     if call.parent is None and call.session.selection.role(task) is Role.OMITTED:
         return None
-    attempt = Attempt(call, task)
+    while True:
+        attempt = Attempt(call, task)
+        result, ended = await _pipeline(attempt, caller), attempt.exit
+        if result is None or result.success or not (ended and ended.mishap):
+            return result
+        if not (again := call.backend_of(task).launcher.retry(job_for(call, task, []), ended)):
+            return result
+        task.resources, task.mishaps = again.resources, again.mishaps
+        call.run.warn(f"step {task.name!r} is tried again: {ended.reason}")
+
+
+async def _pipeline(attempt: Attempt, caller: "Caller") -> StepResult | None:
+    call, task = attempt.call, attempt.task
     with attempt.reporting_errors():
         inputs = validated(task)
         with call.run.busy.holding(task, call.callers):

@@ -43,10 +43,7 @@ def one_of_each_kind(plan: Plan, call: Call) -> Iterable[Task]:
     """The first task of each scope, backend and image."""
     kinds: dict[Hashable, Task] = {}
     for task in plan.tasks():
-        image = call.run.settings.backend.images.chosen(
-            task.name, task.scope.name, task.scope.image
-        )
-        kinds.setdefault((task.traits, call.backend_name(task), image), task)
+        kinds.setdefault((task.traits, call.backend_name(task), call.image_of(task)), task)
     return kinds.values()
 
 

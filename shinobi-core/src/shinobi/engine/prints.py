@@ -8,12 +8,12 @@ from typing import Any
 
 from shinobi.backends import Exit
 from shinobi.backends.pairing import STREAMS
-from shinobi.builtin.usage import totals, used_since
+from shinobi.backends.usage import totals, used_since
 from shinobi.engine.attempt import Attempt, current
 from shinobi.events import Stream
 
 _lock = threading.Lock()
-_users = 0
+_acting: set[Attempt] = set()
 
 
 class _Router:
@@ -49,11 +49,10 @@ def acting_as(attempt: Attempt) -> Iterator[None]:
 
     So does all that the process uses, unless another step runs too.
     """
-    global _users
     with _lock:
-        _users += 1
-        for stream in STREAMS if _users == 1 else ():
-            setattr(sys, stream, _Router(stream))
+        if not _acting:
+            sys.stdout, sys.stderr = _Router("stdout"), _Router("stderr")
+        _acting.add(attempt)
     token = current.set(attempt)
     attempt.run.in_functions.append(attempt.run.id)
     recorder, before = attempt.run.recorder, totals()
@@ -66,7 +65,7 @@ def acting_as(attempt: Attempt) -> Iterator[None]:
         attempt.run.in_functions.remove(attempt.run.id)
         current.reset(token)
         with _lock:
-            _users -= 1
-            for stream in STREAMS if not _users else ():
-                if isinstance(router := getattr(sys, stream), _Router):
+            _acting.remove(attempt)
+            for stream in STREAMS:
+                if not _acting and isinstance(router := getattr(sys, stream), _Router):
                     setattr(sys, stream, router.original)

@@ -87,10 +87,11 @@ def environment_of(call: Call, task: Task) -> dict[str, Any]:
     }
     if (tool := tool_of(call, task)) is None:
         return found
-    backend = call.run.backend(tool[0])
-    found |= {"backend": tool[0], "tool": identify(call, task, tool)}
+    name, program, _, _ = tool
+    backend = call.run.backend(name)
+    found |= {"backend": name, "tool": identify(call, task, tool)}
     if isinstance(backend, PairedBackend) and found["tool"]:
-        job = job_for(call, task, [tool[1]])
+        job = job_for(call, task, [program])
         found |= backend.runtime.details(job)
         if found.get("containerized"):
             found |= {"image": job.image, "pin": (pin := backend.runtime.pin(job))}

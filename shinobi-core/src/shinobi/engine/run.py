@@ -9,8 +9,7 @@ from functools import cache, cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from shinobi import events
-from shinobi.backends import Exit, PairedBackend, variants_of
-from shinobi.backends.jobs import Mishap
+from shinobi.backends import PairedBackend, variants_of
 from shinobi.backends.watchdog import watchdog
 from shinobi.config import Settings
 from shinobi.echo import say
@@ -23,6 +22,8 @@ from shinobi.plugins import manager
 from shinobi.rerun.session import Session
 from shinobi.rerun.transaction import Transaction
 from shinobi.resources import Budget, format_size
+from shinobi.results import StepResult
+from shinobi.schema.annotations import values_of
 from shinobi.steps.dispatch import get_step_backend
 from shinobi.store import clock, runs
 from shinobi.store.journal import Journal, Record, StoreError
@@ -36,41 +37,49 @@ class Run:
     #: The runs of this process that are inside a step's function now.
     in_functions: ClassVar[list[str]] = []
 
-    def __init__(self, settings: Settings, id: str | None = None, part: str | None = None) -> None:
-        """With `part`, this process does a part of the run `id`, which another has begun."""
-        self.id, self.part = id or runs.new_run_id(), part
-        self.settings = settings
+    def __init__(
+        self,
+        settings: Settings,
+        id: str | None = None,
+        part: str | None = None,
+        *,
+        within: str | None = None,
+        may_fetch: bool = True,
+        keeps_manifest: bool = False,
+        keeps_text: bool = True,
+    ) -> None:
+        """With `part`, this process does a part of the run `id`, which another has begun.
+
+        `within` is the launcher whose job this process is, or stands for: its steps run right
+        here. `keeps_text` says that the caller may want the steps' output in their results.
+        """
+        self.settings, self.id, self.part = settings, id or runs.new_run_id(), part
+        self.within, self.may_fetch = within, may_fetch
+        self.keeps_manifest, self.keeps_text = keeps_manifest, keeps_text
         self.workspace = os.getcwd()
         self.interrupts = Interrupts()
         self.busy = Busy(self.interrupts.check)
         self.journal: Journal | None = None
         self.recorder = Recorder(self.record, part)
-        #: If set, other processes go on with the run, and one of them calls `runs.end_run`.
-        self.detached = False
-        #: The launcher whose job this process is, or stands for. Its steps then run right here.
-        self.within: str | None = None
-        self.may_fetch = True
+        self.variants_of = cache(variants_of)
+        #: What `start_time` gives, once it has been taken.
+        self.tick: int | None = None
+
+        #: That of the outermost call, once it has returned.
+        self.result: StepResult | None = None
+        #: The steps that a failure kept from starting.
+        self.not_run: list[str] = []
         #: If the run keeps a manifest: each call, with its tasks.
         self.calls: list[tuple[Call, list[Task]]] = []
-        self.keeps_manifest = False
-        #: Whether the caller may want the steps' output in their results. A command doesn't.
-        self.keeps_text = True
-        #: For the closing event.
-        self.failed = False
-        self.not_run: list[str] = []
-        self.outputs: dict[str, Any] = {}
-        self._subscribers: list[Callable[[Record], None]] = []
-        #: How each job on a cluster ended, and how its earlier tries did.
-        self.exits: dict[Task, Exit] = {}
-        self.mishaps: dict[Task, Sequence[Mishap]] = {}
+        #: If set, other processes go on with the run, and one of them calls `runs.end_run`.
+        self.detached = False
+
         self._backends: dict[str, Any] = {}
-        self.variants_of = cache(variants_of)
+        self._subscribers: list[Callable[[Record], None]] = []
         self._listeners = manager().hook.shinobi_event.get_hookimpls()
         self._complaints: set[str] = set()
         # Listeners hear only of runs that start; dry runs and maintenance speak for themselves.
         self._is_announced = False
-        #: What `start_time` gives, once it has been taken.
-        self.tick: int | None = None
 
     @cached_property
     def budget(self) -> Budget:
@@ -112,7 +121,7 @@ class Run:
             self._open_journal(self.recorder.header(target, origin, owner))
             try:
                 yield
-                status = "failed" if self.failed else "ok"
+                status = "failed" if self.result and not self.result.success else "ok"
             except (KeyboardInterrupt, Terminated):
                 status = "interrupted"
                 self.interrupts.stop(signal.SIGINT)
@@ -121,15 +130,17 @@ class Run:
                 problem = str(error) or type(error).__name__
                 raise
             finally:
-                seconds = time.monotonic() - began
-                if not (self.part or (self.detached and status == "ok")):
-                    self.recorder.close(status, seconds, self.outputs, problem)
-                if journal := self.journal:
-                    self.journal = None
-                    journal.close()
-                self.emit(
-                    events.RunFinished(self.id, status, seconds, tuple(self.not_run), self.outputs)
-                )
+                self._close(status, time.monotonic() - began, problem)
+
+    def _close(self, status: events.RunStatus, seconds: float, problem: str | None) -> None:
+        outputs = values_of(self.result.outputs) if self.result and status == "ok" else {}
+        goes_on_elsewhere = self.part or (self.detached and status == "ok")
+        if not goes_on_elsewhere:
+            self.recorder.close(status, seconds, outputs, problem)
+        if journal := self.journal:
+            self.journal = None
+            journal.close()
+        self.emit(events.RunFinished(self.id, status, seconds, tuple(self.not_run), outputs))
 
     def _open_journal(self, header: Record) -> None:
         # A job that is requeued has the name that it had, and must not touch what it wrote then.
@@ -239,6 +250,14 @@ class Call(NamedTuple):
         with_image, without = self.run.variants_of(name := task.backend or self.backend)
         if with_image == without:
             return name
-        if self.run.settings.backend.images.chosen(task.name, task.scope.name, task.scope.image):
+        if self.image_of(task):
             return with_image
         return name if task.traits.cab or task.traits.driven else without
+
+    def backend_of(self, task: Task) -> Any:
+        """The backend of that name."""
+        return self.run.backend(self.backend_name(task))
+
+    def image_of(self, task: Task) -> str | None:
+        """The step's image, or what the settings put in its place."""
+        return self.run.settings.backend.images.chosen(task.name, task.scope.name, task.scope.image)

@@ -86,7 +86,8 @@ class Roles:
 
     def __init__(self, scope: Scope, func: Any) -> None:
         self._scope = scope
-        self.outputs = [*filter(path_fields(scope.outputs_model).__contains__, _outputs(scope))]
+        typed = path_fields(scope.outputs_model)
+        self.outputs = [name for name in scope.outputs_model.model_fields if name in typed]
         # A function that returns paths may well be told where to put them.
         makes_paths = isinstance(func, PyFunction) and bool(self.outputs)
         self._checked = func is None or (isinstance(func, PyFunction) and not makes_paths)
@@ -155,10 +156,6 @@ class Roles:
         ]
         products += (member for member in members if not member.kept)
         return _reconcile(given, products) if products else given
-
-
-def _outputs(scope: Scope) -> list[str]:
-    return list(scope.outputs_model.model_fields)
 
 
 class _RealPaths:

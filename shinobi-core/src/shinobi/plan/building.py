@@ -4,12 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from shinobi.exceptions import (
-    DefinitionError,
-    RecipeGraphError,
-    ShinobiError,
-    in_step,
-)
+from shinobi.exceptions import DefinitionError, RecipeGraphError, ShinobiError, in_step
 from shinobi.graph import RecipeGraph, build_graph
 from shinobi.plan.hazards import Hazards, Products
 from shinobi.plan.nodes import Group, Node, Position, State
@@ -181,7 +176,10 @@ class Plan:
         scope, key = task.scope, (id(task.scope), id(task.ref.func))
         if key not in self._traits:
             try:
-                _refuse_unrunnable(scope, task.ref)
+                if task.ref.func is None and not isinstance(scope, Cab):
+                    raise DefinitionError(
+                        "a bare Scope has nothing to run; use a Cab, or decorate a function"
+                    )
                 self._traits[key] = Traits(task.ref)
             except ShinobiError as error:
                 raise in_step(task.name, error) from None
@@ -196,11 +194,6 @@ class Plan:
         task.inner_accesses = [a._replace(needed=False, certain=False) for a in accesses if a.path]
         task.locate()
         self.hazards.enter(task, task.accesses)
-
-
-def _refuse_unrunnable(scope: Scope, ref: StepRef) -> None:
-    if ref.func is None and not isinstance(scope, Cab):
-        raise DefinitionError("a bare Scope has nothing to run; use a Cab, or decorate a function")
 
 
 def _refuse_same_names(group: Group) -> None:

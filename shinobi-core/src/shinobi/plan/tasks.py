@@ -20,6 +20,7 @@ from shinobi.schema.templates import Unknown
 from shinobi.wranglers import compile_rules, wrangled_outputs
 
 if TYPE_CHECKING:
+    from shinobi.backends.jobs import Mishap
     from shinobi.schema.families import Candidate
 
 #: Outputs of these names get what the command gave, unless something else supplies them.
@@ -72,6 +73,8 @@ class Task(Node):
 
     traits: Traits
     argv: list[str]
+    #: How a cluster ended its earlier tries.
+    mishaps: "Sequence[Mishap]" = ()
 
     def __init__(self, name: str, position: Position, ref: StepRef, group: Group | None) -> None:
         super().__init__(name, position, ref, group)

@@ -182,21 +182,11 @@ def _first_match(patterns: list[ParamPattern], name: str) -> ParamMeta | None:
     return next((meta for pattern in patterns if (meta := pattern.matches(name))), None)
 
 
+#: Those of `shinobi.run` that may stand among the inputs of a call.
 CALL_OPTIONS = frozenset(
-    {"backend", "cache", "cache_dir", "config", "keep_going", "max_workers", "overrides"}
-    | {
-        "narrate",
-        "provenance",
-        "sandbox",
-        "resume",
-        "restart",
-        "adopt",
-        "from_step",
-        "until",
-        "only",
-        "force",
-        "overwrite_steps",
-    }
+    {"backend", "config", "max_workers", "keep_going", "overrides", "provenance", "narrate"}
+    | {"cache", "cache_dir", "sandbox", "resume", "restart", "adopt"}
+    | {"from_step", "until", "only", "force", "overwrite_steps"}
 )
 
 
