@@ -186,6 +186,32 @@ def test_slices_wait_only_for_their_own_steps(slurm, ninja):
     )
 
 
+def test_a_run_larger_than_the_queue_is_submitted_in_parts(toy, slurm, ninja, monkeypatch):
+    ninja.recipe(
+        RECIPE_FILE + 'r.add_step("each", sh("true", {"n": "int"}), n=[0, 1, 2], scatter="n")'
+    )
+    monkeypatch.setenv("SHINOBI_SLURM__MAX_JOBS", "3")
+    monkeypatch.setenv("SHINOBI_SLURM__SETUP", '["until [ -e go ]; do sleep 0.1; done"]')
+    ninja(*SUBMIT)
+    queued = sorted(name.partition("@")[0] for name in slurm.jobs().values())
+    Path("go").touch()
+    assert queued == ["each", "each", "flag", "link"]
+    assert list(statuses(status(ninja)).values()) == ["ok"] * 7
+    assert (data(), ran(), claims()) == ("raw flag1 cal1", "flag dirty cal image", [])
+
+
+def test_with_a_cap_a_failure_stops_only_what_depends_on_it(slurm, ninja, monkeypatch):
+    ninja.recipe("""
+        one = recipe({"n": "int"}, name="one")
+        one.add_step("a", sh('[ $1 != 0 ]', {"n": "int"}), n=one.inputs.n)
+        one.add_step("b", sh("true"), after="a")
+        r = recipe().add_step("each", one, n=[0, 1], scatter="n")
+    """)
+    monkeypatch.setenv("SHINOBI_SLURM__MAX_JOBS", "1")
+    ninja(*SUBMIT)
+    assert list(statuses(status(ninja, code=1)).values()) == ["failed", "not run", "ok", "ok"]
+
+
 def test_the_submission_is_frozen(slurm, ninja, monkeypatch):
     Path("helper.py").write_text("def word():\n    import late\n    return late.WORD\n")
     Path("late.py").write_text("WORD = 'first'\n")

@@ -206,3 +206,11 @@ def test_a_step_does_not_wait_for_a_sidecar(namespace, tmp_path, monkeypatch, co
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     assert in_a_pod(tool(f"exit {code}")).returncode == code
     assert ('"mesh"' in (tmp_path / "sent").read_text(), objects(namespace, "jobs")) == (True, [])
+
+
+def test_a_quota_on_jobs_is_waited_for(namespace, capfd):
+    kubectl("-n", namespace, "create", "quota", "few", "--hard=count/jobs.batch=1")
+    wait_until(lambda: objects(namespace, "quota")[0]["status"].get("used"), 120)
+    r = recipe().add_step("each", tool('echo "$1"', inputs={"n": "int"}), n=[0, 1, 2], scatter="n")
+    assert in_a_pod(r, poll_seconds=1).stdout.split() == ["0", "1", "2"]
+    assert capfd.readouterr().err.count("waiting for room") == 1

@@ -22,6 +22,7 @@ from shinobi_backend_k8s.settings import KubernetesConfig
 # Why a container may wait, that waiting won't mend.
 _HOPELESS = re.compile(r"ImagePullBackOff|ErrImageNeverPull|InvalidImageName|CreateContainer")
 _REFUSED = re.compile(r"(?i)invalid|forbidden|not ?found|unauthorized|badrequest|denied")
+_FULL = re.compile(r"exceeded quota|status unknown for quota")
 
 
 class _ProbingRuntime(PodRuntime):
@@ -91,18 +92,21 @@ class KubernetesLauncher(ClusterLauncher):
 
     def _create(self, manifests: dict[Ticket, Object]) -> None:
         if not manifests:
-            return
+            return None
         self._unsure |= manifests
         listing = {"apiVersion": "v1", "kind": "List", "items": list(manifests.values())}
         try:
             self.site.kubectl("create", "--validate=false", "-f", "-", text=json.dumps(listing))
         except CommandError as error:
+            if _FULL.search(str(error)):
+                return self.warn_once("full", f"waiting for room in the namespace: {error}")
             if not _REFUSED.search(str(error)):
                 raise
             for ticket in manifests:
                 self._condemn(ticket, BackendError(f"Kubernetes refused its Job: {error}"))
         for ticket in manifests:
             del self._unsure[ticket]
+        return None
 
     def _condemn(self, ticket: Ticket, verdict: Exit | BackendError) -> None:
         self._verdicts.setdefault(ticket, verdict)
@@ -118,8 +122,7 @@ class KubernetesLauncher(ClusterLauncher):
         is_moving = any(pod["status"].get("phase") == "Running" for pod in pods.values())
         over: dict[Ticket, Exit | BackendError] = {}
         lost = {t: m for t, m in self._unsure.items() if t.id not in jobs and not t.cancelled}
-        self._unsure.clear()
-        self._create(lost)
+        self._unsure = dict(lost)
         for ticket in (each for each in tickets if each not in lost):
             job, pod = jobs.get(ticket.id), pods.get(ticket.id)
             if pod and has_ended(pod):
@@ -133,6 +136,7 @@ class KubernetesLauncher(ClusterLauncher):
         for ticket, ended in over.items():
             ticket.outcome = self._verdicts.pop(ticket, ended)
             self._waiting_since.pop(ticket, None)
+        self._create(lost)
 
     def _watch(self, ticket: Ticket, pod: Object | None, is_moving: bool) -> None:
         """Give up on a pod that can't start. Our own may be what it is waiting behind."""

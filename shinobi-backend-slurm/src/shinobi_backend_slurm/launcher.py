@@ -57,7 +57,6 @@ class SlurmLauncher(LinkingLauncher):
         #: When each job was last known to Slurm.
         self._seen: dict[Ticket, float] = {}
         self._requeued: set[Ticket] = set()
-        self._warned: set[str] = set()
 
     @cached_property
     def config(self) -> SlurmConfig:
@@ -126,7 +125,7 @@ class SlurmLauncher(LinkingLauncher):
                     del waiting[:size]
                 except FullError as error:
                     if not (size := len(some) // 2):
-                        return self._warn_once("full", f"waiting for room in the queue: {error}")
+                        return self.warn_once("full", f"waiting for room in the queue: {error}")
         return None
 
     def _send(self, batch: _Batch) -> None:
@@ -187,17 +186,12 @@ class SlurmLauncher(LinkingLauncher):
     def _watch(self, ticket: Ticket, row: Row) -> None:
         if row.state == "PENDING" and _STUCK.search(row.reason):
             problem = f"Slurm job {row.id} of step {ticket.job.label!r} can't start: {row.reason}"
-            self._warn_once(row.reason, f"{problem}; mend it with scontrol, or stop the run")
+            self.warn_once(row.reason, f"{problem}; mend it with scontrol, or stop the run")
         # It would refuse to run again, so there is no use in waiting for its turn.
         if row.restarts and row.state == "PENDING" and os.path.exists(f"{ticket.stem}.stdout"):
             if not ticket.cancelled:
                 self._requeued.add(ticket)
                 ticket.cancelled = True
-
-    def _warn_once(self, about: str, text: str) -> None:
-        if about not in self._warned:
-            self._warned.add(about)
-            self.warn(text)
 
     def _exit(self, ticket: Ticket, job: str, row: Row | None) -> Exit:
         left = _left(ticket)

@@ -9,11 +9,7 @@ from shinobi_backend_slurm.cluster import NO_ANSWER, SlurmSite, slurm
 _FULL = re.compile(r"(?i)MaxSubmit|GrpSubmit")
 
 
-class RefusedError(BackendError):
-    """Slurm won't take the job."""
-
-
-class FullError(RefusedError):
+class FullError(BackendError):
     """The user has as many jobs in the queue as the site allows."""
 
 
@@ -36,9 +32,12 @@ class Submitter:
             if NO_ANSWER.search(str(error)):
                 self._unsure.add(name)
                 raise
-            kind = FullError if _FULL.search(str(error)) else RefusedError
+            is_full = _FULL.search(str(error))
+            kind, setting = (
+                (FullError, "slurm.max_jobs") if is_full else (BackendError, "the slurm settings")
+            )
             problem = str(error).replace("sbatch: error: ", "").replace("sbatch: ", "")
-            raise kind(f"Slurm refused the job: {problem}; see the slurm settings") from None
+            raise kind(f"Slurm refused the job: {problem}; see {setting}") from None
         # A site's own wrapper may print more before it.
         return answer.split()[-1].partition(";")[0]
 

@@ -24,7 +24,8 @@ def asking(
     host: str, request: Mapping[str, Any], files: Mapping[str, Path] | None = None
 ) -> Iterator[tuple[dict[str, Any], IO[bytes]]]:
     """The answer, and what follows it. With `files`, these are sent, and progress is shown."""
-    argv = ["ssh", "-T", "-o", "ConnectTimeout=20", "--", host, _COMMAND]
+    # Without the second, ssh waits for hours on a connection that has died.
+    argv = ["ssh", "-T", "-oConnectTimeout=20", "-oServerAliveInterval=30", "--", host, _COMMAND]
     with tempfile.TemporaryFile() as said:
         try:
             pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

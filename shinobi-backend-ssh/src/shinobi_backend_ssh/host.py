@@ -32,13 +32,10 @@ class SshHost(Host):
             raise BackendError(f"--remote {where} needs a directory too, as in user@host:/data/run")
         with tempfile.TemporaryDirectory() as scratch:
             parcel = Parcel(delivery, settings.section(SshConfig), Path(scratch))
-            with asking(host, {"do": "compare", "path": path, "files": parcel.digests}) as (
-                there,
-                _,
-            ):
-                site = cls(
-                    {"site": cls.name, "host": host, "path": there["path"], "run": delivery.run}
-                )
+            request = {"do": "compare", "path": path, "files": parcel.digests}
+            with asking(host, request) as (there, _):
+                address = {"host": host, "path": there["path"], "run": delivery.run}
+            site = cls({"site": cls.name, **address})
             if others := there["others"]:
                 raise BackendError(
                     f"{where} has a different {shortlist(others)}, which would be overwritten;"

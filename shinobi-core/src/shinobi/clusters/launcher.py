@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property
@@ -87,6 +87,7 @@ class ClusterLauncher(Launcher):
         self._note: Note | None = None
         self._is_serving = False
         self._trouble = ""
+        self._warned: set[str] = set()
 
     @property
     @abstractmethod
@@ -123,6 +124,12 @@ class ClusterLauncher(Launcher):
     def attach(self, run: Any) -> None:
         super().attach(run)
         self.warn, self.tell = run.warn, run.tell
+
+    def warn_once(self, about: str, text: str) -> None:
+        """Unless it has warned `about` that before."""
+        if about not in self._warned:
+            self._warned.add(about)
+            self.warn(text)
 
     def retry(self, job: Job, ended: Exit) -> Job | None:
         retries, resources = self.config.retries, job.resources or Resources()
@@ -233,7 +240,9 @@ class ClusterLauncher(Launcher):
         for ticket in over.values():
             with suppress(OSError):
                 ticket.pass_on_output()
-            _remove_files(ticket, (*STREAMS, "exit", "job"))
+            for ending in (*STREAMS, "exit", "job"):
+                with suppress(OSError):
+                    os.unlink(f"{ticket.stem}.{ending}")
         with self._lock:
             for name in over:
                 del self._tickets[name]
@@ -247,12 +256,6 @@ class ClusterLauncher(Launcher):
             else:
                 ticket.done.set_exception(ticket.outcome)
         return is_serving
-
-
-def _remove_files(ticket: Ticket, endings: Collection[str]) -> None:
-    for ending in endings:
-        with suppress(OSError):
-            os.unlink(f"{ticket.stem}.{ending}")
 
 
 class _Pace:

@@ -64,22 +64,32 @@ class Control:
             return task.name in barred or replay.session.selection.role(task) is Role.OMITTED
 
         self.stage = stage = Stage(replay.plan, flying, is_barred, self._request)
-        size = 1000 if self._preview else self._launcher.longest_array()
-        for group in stage.groups:
-            for start in range(0, len(group), size):
-                self._run.interrupts.check()
-                self._submit_tasks(stage, group[start : start + size])
         if not (stage.groups or live):
             return False
-        if stage.unsettled and stage.awaited:
+        size = 1000 if self._preview else self._launcher.longest_array()
+        room, new = self._room() - len(live), []
+        for group in stage.groups:
+            for start in range(0, min(len(group), room), size):
+                self._run.interrupts.check()
+                new.append(self._submit_tasks(stage, group[start : min(start + size, room)]))
+            room -= len(group)
+        if stage.groups and room < 0:
+            remark = "Submits more steps, now that there is room."
+            self._submit("link", [], remark, Links(ended=[*live, *new][-_MOST_LINKS:]))
+        elif stage.unsettled and stage.awaited:
             awaited = ids_of([self._placed[task.name] for task in stage.awaited])
             remark = f"Submits what comes from step {stage.unsettled.name} on, once that is known."
             self._submit("link", [], remark, Links(ended=awaited[-_MOST_LINKS:]))
         else:
-            new = {self._placed[task.name].array: None for group in stage.groups for task in group}
             remark = "Runs whatever happened: rolls back a lost job, and gives up the claims."
             self._submit("finish", [], remark, Links(ended=[*live, *new][-_MOST_LINKS:]))
         return True
+
+    def _room(self) -> int:
+        """There is no cap by default, since only nodes that can submit could go on from one."""
+        config = self._launcher.config
+        is_capped = "max_jobs" in config.model_fields_set and not self._preview
+        return config.max_jobs if is_capped else sys.maxsize
 
     def _job(self, task: Task) -> Job:
         job = job_for(self._replay.call, task, [])
@@ -92,7 +102,7 @@ class Control:
     def _request(self, task: Task) -> Any:
         return self._launcher.request(self._job(task))
 
-    def _submit_tasks(self, stage: Stage, tasks: list[Task]) -> None:
+    def _submit_tasks(self, stage: Stage, tasks: list[Task]) -> str:
         first = tasks[0]
         awaited = sorted({without_indexes(t.name) for front in stage.waits[first] for t in front})
         remark = f"Runs after {shortlist(awaited, 8)}." if awaited else "Waits for no other step."
@@ -101,6 +111,7 @@ class Control:
             job = self._launcher.job_id(array, index) if len(tasks) > 1 else array
             self._placed[task.name] = Placed(job, array, index, len(tasks))
         self._ledger.update(jobs={task.name: self._placed[task.name] for task in tasks})
+        return array
 
     def _submit(self, name: str, tasks: list[Task], remark: str, links: Links) -> str:
         submission, jobs = self._submission, [self._job(task) for task in tasks]
