@@ -433,7 +433,8 @@ def test_a_link_job_that_is_requeued_submits_nothing_twice(slurm, ninja, lost_af
     until_paused()
     slurm.control("requeue", link := slurm.job_of("link"))
     wait_until(lambda: link in slurm.jobs("pending"), 60)
-    slurm.control("update", f"job={link}", "StartTime=now")
+    # In the second of the requeue, the node would take the job's credential for revoked.
+    slurm.control("update", f"job={link}", "StartTime=now+2")
     wait_until(lambda: link not in slurm.jobs(), 200)
     wait_until(lambda: not any(name.startswith("cal") for name in slurm.jobs("pending").values()))
     time.sleep(3 * (lost_after == "cal"))
