@@ -1,13 +1,14 @@
 """Where it can't be told whether a run repeats an earlier one, it stops."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
 
-from kit import recipe
+from kit import changes, recipe
 from published import write
-from reduction import RECIPE_FILE, data, fail_at, observe, reduction, text, writer
+from reduction import RECIPE_FILE, data, edit, fail_at, observe, reduction, text, writer
 from shinobi import pystep
 from shinobi.config import AppConfig
 from shinobi.exceptions import RerunError
@@ -62,6 +63,19 @@ def test_a_single_file_that_an_editor_replaces_has_been_edited(ninja, dataset, f
     subprocess.run(["sed", "-i", "s/raw/mended/", file], check=True)
     assert "--adopt" in ninja.fails(*command)
     assert text(file) == "mended shift"
+
+
+def test_a_copy_with_the_steps_work_in_it_is_no_new_observation():
+    observe()
+    r = recipe().add_step("s", changes('sleep 0.05; echo model >> "$1/model"'), ms="obs.ms")
+    r(cache=True)
+    shutil.copytree("obs.ms", "copy.ms")
+    edit("copy.ms/data")
+    shutil.rmtree("obs.ms")
+    os.rename("copy.ms", "obs.ms")
+    with pytest.raises(RerunError, match="changed outside shinobi"):
+        r(cache=True)
+    assert text("obs.ms/model") == "model"
 
 
 def test_the_cache_setting_never_makes_a_scripts_second_call_undo_its_first(ninja, monkeypatch):

@@ -294,10 +294,10 @@ def test_a_cached_sentinel_ends_the_loop_in_the_same_round():
 
 def test_many_runs_leave_few_segments_and_lose_no_record():
     cab = sh("echo $1 >> ran", {"n": "int"})
-    for n in [*range(12), *range(12)]:
+    for n in [*range(45), *range(45)]:
         cab(n=n, cache=True)
-    assert ran() == " ".join(map(str, range(12)))
-    assert len(list(Path(".shinobi/cache").glob("*/*"))) <= 5
+    assert ran() == " ".join(map(str, range(45)))
+    assert len(list(Path(".shinobi/cache").glob("*/*"))) <= 21
 
 
 def test_content_sample_reads_the_ends_of_a_file_whose_times_say_nothing(monkeypatch):

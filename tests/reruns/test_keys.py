@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kit import recipe, sh
+from kit import BaseModel, recipe, sh
 from published import write
 from reduction import ran, text
 from shinobi import pystep
@@ -142,3 +142,17 @@ def test_the_version_of_an_installed_library_counts(ninja, monkeypatch, tmp_path
         write(site / "solver.py", f"__version__ = {version!r}\n{source}\n")
         ninja("run", "r.py:t", "--cache")
     assert ran() == "1 2.0"
+
+
+def test_a_method_that_is_added_to_a_model_counts():
+    class Gains(BaseModel):
+        n: int = 0
+
+    @pystep()
+    def solve() -> Gains:
+        return Gains()
+
+    assert hits(solve) == [False, True]
+    for method in (lambda self: 1, lambda self: 2):
+        Gains.scaled = method
+        assert hits(solve) == [False, True]

@@ -29,6 +29,15 @@ def test_a_file_that_a_text_input_names_counts(ninja, path, value):
     assert f"{path} changed" in said
 
 
+@pytest.mark.parametrize("fixed", [{"args": ["--model=sky.txt"]}, {"env": {"MODEL": "sky.txt"}}])
+def test_a_file_that_the_cab_itself_names_counts(fixed):
+    cab = sh("cat sky.txt >> ran", **fixed)
+    for content in ("one", "one", "two"):
+        write("sky.txt", f"{content}\n")
+        cab(cache=True)
+    assert ran() == "one two"
+
+
 def test_a_file_that_a_text_input_names_and_the_step_writes_does_not_count():
     log = sh('echo more >> "$1"; echo log >> ran', {"log": "str"})
     r = recipe().add_step("a", log, log="all.log").add_step("b", log, log="all.log")
@@ -48,7 +57,10 @@ def test_a_file_that_a_text_input_names_is_seen_in_its_version():
     assert (ran(), text("sky.txt")) == ("raw 1 raw 1", "raw 1 2")
 
 
-@pytest.mark.parametrize("command", ["python tools/t.py", "tools/t.py", "t", "python -m tools.t"])
+@pytest.mark.parametrize(
+    "command",
+    ["python tools/t.py", "tools/t.py", "t", "python -m tools.t", "sh -c 'python tools/t.py'"],
+)
 def test_a_module_that_a_tools_script_imports_counts(ninja, monkeypatch, workspace, command):
     package = "tools." * ("-m" in command)
     for name in ("t.py", "t"):

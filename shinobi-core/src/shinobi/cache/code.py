@@ -9,6 +9,7 @@ from functools import cache, partial
 from pathlib import PurePath
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, get_args
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 from xxhash import xxh3_64_hexdigest
@@ -26,6 +27,7 @@ _ATOMS = (str, int, float, complex, type(None), PurePath, range)
 _MAX_DEPTH = 100
 # Python 3.14 keeps a class's hints in a function that encloses all its attributes, addresses too.
 _LAZY_HINTS = ("__annotate_func__", "__annotate__", "__annotations_cache__")
+_models: WeakKeyDictionary[type, dict[tuple[str, int], Any]] = WeakKeyDictionary()
 
 
 class OpaqueError(Exception):
@@ -55,13 +57,15 @@ class _Walker:
         self._pending: list[FunctionType | type] = []
         self._seen: set[int] = set()
         self._inside: set[int] = set()
+        #: How often the project's code has been referred to.
+        self._references = 0
 
     def finish(self) -> dict[str, str]:
         # Only code is left, where a lock or a descriptor is no reason to give up.
         self._strict = False
         for each in self._pending:
             if isinstance(each, type):
-                self._add(each.__qualname__, self._class(each))
+                self._add(each.__qualname__, self._plain_class(each))
             else:
                 self._function(each)
         return self.parts
@@ -95,6 +99,7 @@ class _Walker:
         if isinstance(value, FunctionType | type):
             if not self._is_project(value.__module__):
                 return _library(value.__module__), value.__qualname__
+            self._references += 1
             if id(value) not in self._seen:
                 self._seen.add(id(value))
                 self._pending.append(value)
@@ -133,6 +138,18 @@ class _Walker:
             if self._strict:
                 raise OpaqueError from None
             return type(value).__qualname__
+
+    def _plain_class(self, cls: type) -> Any:
+        """A model that is only fields is met at every call of its step, and is described once."""
+        if not issubclass(cls, BaseModel) or cls.__class_vars__:
+            return self._class(cls)
+        known, key = _models.setdefault(cls, {}), (self._package, len(vars(cls)))
+        if key in known:
+            return known[key]
+        before, description = self._references, self._class(cls)
+        if self._references == before:
+            known[key] = description
+        return description
 
     def _class(self, cls: type) -> Any:
         members = {name: each for name, each in vars(cls).items() if name not in _LAZY_HINTS}

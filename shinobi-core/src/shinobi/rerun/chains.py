@@ -39,8 +39,6 @@ _left_by_calls: set[tuple[str, str, str]] = set()
 class ConflictError(RerunError):
     """The run can't have the version that it needs, unless it adopts the data as it is."""
 
-    path = ""
-
 
 class Chain:
     """A reused step only moves the `cursor`. The disk follows when a step runs, and at the end."""
@@ -239,12 +237,10 @@ class Chain:
             )
         else:
             return self._refuse_to_undo_a_call()
-        error = ConflictError(
+        raise ConflictError(
             f"{problem}. Nothing was undone. Use --adopt to start from the data as it is, or go"
             f" back with: ninja restore {dataset.shown} --to STEP (see ninja history)"
         )
-        error.path = dataset.path
-        raise error
 
     def _refuse_to_undo_a_call(self) -> None:
         """A script's second call may be meant to add to its first. No setting may decide that."""

@@ -27,7 +27,7 @@ class Footprint(NamedTuple):
 def footprint_of(task: Task, session: "Session", sources: Iterable[str] = ()) -> Footprint:
     """As things stand on disk now. `sources` are files of code that it runs."""
     found = Footprint({}, {}, [])
-    datasets = found.datasets
+    datasets, files = found.datasets, set()
     for access in task.accesses:
         path, mode = access.path, access.mode
         if not path or access.orders_only:
@@ -42,6 +42,9 @@ def footprint_of(task: Task, session: "Session", sources: Iterable[str] = ()) ->
                     datasets[path] = True
         elif mode is Mode.PLACE:
             found.reads[path] = True
+        elif mode in (Mode.USE, Mode.READ) and _is_plain_file(path, session):
+            found.reads.setdefault(path, False)
+            files.add(path)
         elif not _can_have_versions(access, session):
             found.reads.setdefault(path, False)
         elif access.writes() and _receives_products(path, task, session):
@@ -50,16 +53,18 @@ def footprint_of(task: Task, session: "Session", sources: Iterable[str] = ()) ->
             datasets[path] = datasets.get(path, False) or (access.writes() and _may_write(path))
         else:
             found.reads.setdefault(path, False)
-    _add_what_goes_with_them(found, task, session)
+    _add_what_goes_with_them(found, files, task, session)
     for path in map(os.path.realpath, [*task.traits.files_in_command(), *sources]):
         if path not in found.products and path not in datasets:
             found.reads.setdefault(path, False)
     return found
 
 
-def _add_what_goes_with_them(found: Footprint, task: Task, session: "Session") -> None:
+def _add_what_goes_with_them(
+    found: Footprint, files: set[str], task: Task, session: "Session"
+) -> None:
     """The tables in a directory that is read, and the companions beside a link to a dataset."""
-    for directory in filter(os.path.isdir, found.reads):
+    for directory in (path for path in found.reads if path not in files and os.path.isdir(path)):
         products = session.records(task).products()
         for path in (f"{directory}/{name}" for name in names_in(directory)):
             is_product = path in session.planned or session.relative(path) in products
@@ -76,6 +81,11 @@ def canonical(path: str | os.PathLike[str]) -> str:
     """The real path of a name, which may itself be a link."""
     parent, name = os.path.split(os.path.abspath(path))
     return os.path.join(os.path.realpath(parent), name)
+
+
+def _is_plain_file(path: str, session: "Session") -> bool:
+    """Most inputs are, and one call to the file system settles them."""
+    return os.path.isfile(path) and not session.holdings.has_ledger(path)
 
 
 def _can_have_versions(access: Access, session: "Session") -> bool:

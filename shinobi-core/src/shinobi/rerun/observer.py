@@ -25,7 +25,7 @@ class Observer:
         """What is at `path`. `fresh` says that it has just been written, so records don't help."""
         session = self._session
         key = session.relative(path)
-        known = {} if fresh or not os.path.lexists(path) else self.records.tree(key)
+        known = {} if fresh else self.records.tree(key)
         sample, settle = session.run.settings.cache.content_sample, path in session.chains
         tree = scan(path, known, skip=skip, sample=sample, settle=settle)
         if tree != known:

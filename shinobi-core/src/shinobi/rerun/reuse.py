@@ -12,7 +12,7 @@ from shinobi.rerun.manifest import Manifest, differences, hash_of
 from shinobi.rerun.observer import Observer
 from shinobi.store.fingerprints import ABSENT, digest
 from shinobi.store.journal import Record
-from shinobi.store.records import ADOPTED, PRESENT
+from shinobi.store.records import ADOPTED, PRESENT, made_in
 
 if TYPE_CHECKING:
     from shinobi.rerun.session import Session
@@ -156,7 +156,4 @@ class Reuse:
 
 def moves_of(record: Record) -> dict[str, str]:
     """The version that the step left at each path that it made or changed."""
-    made = {path: each[0] for path, each in record["products"].items()}
-    return {p: version for p, version in made.items() if version not in (ABSENT, PRESENT)} | dict(
-        record["after"]
-    )
+    return made_in(record) | dict(record["after"])

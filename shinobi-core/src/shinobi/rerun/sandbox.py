@@ -7,6 +7,7 @@ from typing import Any
 
 from shinobi.exceptions import StepError
 from shinobi.plan import Mode, Node
+from shinobi.plan.access import holds_table
 from shinobi.rerun.footprint import canonical
 from shinobi.rerun.products import matches_of
 from shinobi.rerun.transaction import Transaction
@@ -20,6 +21,10 @@ def _stays_inside(path: str | PurePath) -> bool:
     return (
         not os.path.isabs(path) and ".." not in PurePath(path).parts and bool(PurePath(path).parts)
     )
+
+
+def _is_plain_directory(path: str) -> bool:
+    return os.path.isdir(path) and not holds_table(path)
 
 
 def _in_loop(node: Node | None) -> bool:
@@ -124,10 +129,7 @@ class Sandbox:
         return _stays_inside(path) and os.path.lexists(inner) and not is_ours
 
     def _are_directories(self, path: str, target: str) -> bool:
-        is_table = os.path.exists(f"{target}/table.dat")
-        return (
-            os.path.isdir(os.path.join(self.path, path)) and os.path.isdir(target) and not is_table
-        )
+        return os.path.isdir(os.path.join(self.path, path)) and _is_plain_directory(target)
 
     @staticmethod
     def _outermost(paths: Iterable[str]) -> list[str]:
@@ -140,7 +142,7 @@ class Sandbox:
         is_last_rounds = (
             other and _in_loop(task) and _in_loop(other) and other.scope.name == task.scope.name
         )
-        if os.path.isdir(target) and not os.path.exists(f"{target}/table.dat"):
+        if _is_plain_directory(target):
             return
         is_taken = self._transaction.products.is_anothers(target) and os.path.lexists(target)
         if is_taken or (other and not is_last_rounds):

@@ -26,9 +26,9 @@ from shinobi.rerun.upstream import upstream_keys
 from shinobi.schema.annotations import path_fields, values_of
 from shinobi.schema.params import Mutability
 from shinobi.schema.templates import paths_in
-from shinobi.store.fingerprints import ABSENT, Tree, digest, listing
+from shinobi.store.fingerprints import Tree, digest, listing
 from shinobi.store.journal import Record
-from shinobi.store.records import CALLED, PRESENT, SEEN
+from shinobi.store.records import CALLED, PRESENT, SEEN, made_in
 
 if TYPE_CHECKING:
     from shinobi.rerun.chains import Chain
@@ -56,11 +56,8 @@ class Transaction:
         self.observer = observer = Observer(session, task)
         datasets = self.footprint.datasets
         for directory in filter(os.path.isdir, self.footprint.reads) if session.chains else ():
-            datasets |= {
-                p: False
-                for p in list(session.chains)
-                if contains(directory, p) and p not in datasets
-            }
+            inside = (path for path in list(session.chains) if contains(directory, path))
+            datasets |= {path: False for path in inside if path not in datasets}
         self.chains = {path: observer.chain(path, writes) for path, writes in datasets.items()}
         self.products = Products(session, task, self.footprint, observer)
         self._code = manifest.code_of(task, session.plan.overrides.values)
@@ -81,7 +78,7 @@ class Transaction:
         self._inputs: dict[str, str | None] | None = None
         self._writing: list[Chain] = []
         self._read_only: ReadOnly | None = None
-        #: The files that its text inputs name, as they were when it began.
+        #: The files that it names in mere text, as they were when it began.
         self._named: dict[str, Tree] = {}
         self._calls = 0
         self._lock = threading.Lock()
@@ -287,9 +284,8 @@ class Transaction:
 
     def _conclude(self, record: Record) -> None:
         session, self.task.key, self.concluded = self.session, record["key"], record
-        if products := record["products"].items():
-            made = (path for path, (version, _) in products if version not in (ABSENT, PRESENT))
-            self.task.made = list(map(session.absolute, made))
+        if record["products"]:
+            self.task.made = list(map(session.absolute, made_in(record)))
             session.made.update(dict.fromkeys(self.task.made, self.task))
             session.put_back.difference_update(self.task.made)
         if self._parent:
@@ -320,9 +316,7 @@ class Transaction:
 
     def written(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The paths that the step made, and those that it changed."""
-        products = self._record["products"].items()
-        made = (path for path, (version, _) in products if version not in (ABSENT, PRESENT))
-        return tuple(made), tuple(self._record["after"])
+        return tuple(made_in(self._record)), tuple(self._record["after"])
 
     def roll_back(self) -> list[str]:
         """Undo what the step did. Returns what to tell the user."""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _SEPARATORS = re.compile(r"[\s,=:@]+")
 _LIKE_A_PATH = re.compile(r"/|\.[A-Za-z]")
+_IN_A_SHELL = re.compile(r"python[\d.]*(?: -\S+)* ([^\s'\";]+)")
 # These differ from one login or job to the next, and say nothing of the result.
 _FLEETING = r"(?i)DISPLAY|XAUTHORITY|TERM|TMPDIR|.*_(PROXY|SOCK|JOB_?ID|VISIBLE_DEVICES)"
 
@@ -43,8 +44,11 @@ def container_variables(task: Task, session: "Session") -> list[tuple[str, str]]
 
 
 def files_named(task: Task, session: "Session") -> list[str]:
-    """The files whose names stand in its text inputs, such as `sky.txt` or `model=sky.txt@dE`."""
+    """Those named in its text inputs, fixed options or variables, as in `model=sky.txt@dE`."""
     texts = [leaf for leaf in leaves(list(task.inputs.values.values())) if type(leaf) is str]
+    if cab := task.traits.cab:
+        options = (word for word in (*cab.command.split(), *cab.args) if word.startswith("-"))
+        texts += [*(word.partition("=")[2].strip("'\"") for word in options), *cab.env.values()]
     names = dict.fromkeys(name for text in texts for name in (text, *_SEPARATORS.split(text)))
     # Most words are no paths, and are spared a question to the file system.
     likely = (n for n in names if _LIKE_A_PATH.search(n) or (n and n in session.names_here))
@@ -61,7 +65,8 @@ def python_modules(task: Task, session: "Session", tool: "Tool | None") -> list[
     if key not in session.scripts:
         session.scripts[key] = _as_script(tool[1], key[1], on_host)
     program, interpreter = session.scripts[key]
-    scripts = [word for word in task.argv[1:] if word.endswith(".py") and os.path.isfile(word)]
+    words = [*task.argv[1:], *_IN_A_SHELL.findall(cab.command)]
+    scripts = [word for word in words if word.endswith(".py") and os.path.isfile(word)]
     scripts += [program] if program else []
     modules = _run_as_module(task.argv)
     if not (scripts or modules):
@@ -72,7 +77,8 @@ def python_modules(task: Task, session: "Session", tool: "Tool | None") -> list[
     files = files_behind(modules, [session.run.workspace, *installed])
     for script in map(os.path.realpath, scripts):
         with suppress(OSError), open(script, "rb") as file:
-            files += files_behind(imports_in(file.read()), [os.path.dirname(script), *installed])
+            search = [os.path.dirname(script), *installed]
+            files += [script, *files_behind(imports_in(file.read()), search)]
     return list(map(os.path.realpath, files))
 
 

@@ -161,11 +161,15 @@ class Dataset:
                 self.update(state={"tree": found})
             self.tree = found
             return None
-        is_new = not found or (is_replaced(self.tree, found) and not self.version(version))
+        is_new = not found or (self._is_replaced(found) and not self.version(version))
         forgotten = dict.fromkeys(self.histories()) if is_new else {}
         state = {"edits": self.state.get("edits", 0) + 1, **({"damaged": None} if is_new else {})}
         self.move(found, FOUND if is_new else EDITED, state=state, histories=forgotten)
         return FOUND if is_new else EDITED
+
+    def _is_replaced(self, found: Tree) -> bool:
+        bases = filter(None, (self.version(each.base) for each in self.histories().values()))
+        return is_replaced(self.tree, found, min((b.time for b in bases), default=float("inf")))
 
     def remember(self, tree: Tree) -> None:
         """The same version is on disk, but its files have another status."""
@@ -327,7 +331,7 @@ class Dataset:
 
     def _note_late_edit(self, found: Tree, deadline: int, step: str | None) -> str | None:
         state: dict[str, Any] = {"edits": self.state.get("edits", 0) + 1}
-        if is_replaced(self.tree, found) and all(e.ctime > deadline for e in found.values()):
+        if self._is_replaced(found) and all(e.ctime > deadline for e in found.values()):
             self.move(found, FOUND, state=state, histories=dict.fromkeys(self.histories()))
         else:
             doing = f"step {step!r}" if step else "a restore"

@@ -175,8 +175,11 @@ def _ends(path: str, size: int) -> str:
         return xxh3_64_hexdigest(file.read(_SAMPLE) + last)
 
 
-def is_replaced(before: Tree, after: Tree) -> bool:
-    """Whether `after` is another dataset altogether, and not `before` edited or copied."""
+def is_replaced(before: Tree, after: Tree, since: float) -> bool:
+    """Whether `after` is another dataset altogether, and not `before` edited or copied.
+
+    Steps have been changing `before` from the time `since`.
+    """
     if "" not in before or "" not in after:
         return True
     files = [[name for name, e in tree.items() if e.kind == FILE] for tree in (before, after)]
@@ -188,7 +191,17 @@ def is_replaced(before: Tree, after: Tree) -> bool:
     if any(new and (old.inode, old.ctime) == (new.inode, new.ctime) for old, new in pairs):
         return False
     # After a copy or a chmod, only large files look changed, since we can't compare those.
-    return not all(
-        new and old.size == new.size and (old.content == new.content or old.content[:1] == "?")
+    alike = [
+        (old, new)
         for old, new in pairs
+        if new and old.size == new.size and (old.content == new.content or old.content[:1] == "?")
+    ]
+    # A copy that keeps times, if only to the second, shows that it has some step's work in it.
+    return len(alike) < len(pairs) and not any(
+        old.kind == FILE and old.mtime / 1e9 > since and new.mtime in (old.mtime, _whole(old.mtime))
+        for old, new in alike
     )
+
+
+def _whole(nanoseconds: int) -> int:
+    return nanoseconds - nanoseconds % 1_000_000_000

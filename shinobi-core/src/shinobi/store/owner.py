@@ -29,6 +29,9 @@ def _start_time(pid: int) -> str:
     return fields[19] if fields and fields[0] != "Z" else ""
 
 
+_own_start_time = cache(_start_time)
+
+
 @cache
 def _machine() -> tuple[str, str, str]:
     namespace = "/proc/self/ns/pid"
@@ -71,7 +74,7 @@ class Owner(NamedTuple):
     @classmethod
     def this_process(cls) -> "Owner":
         """Ourselves."""
-        return cls(*_machine(), os.getpid(), _start_time(os.getpid()))
+        return cls(*_machine(), os.getpid(), _own_start_time(os.getpid()))
 
     def is_visible(self) -> bool:
         """Whether this process could see it, were it running."""

@@ -26,7 +26,8 @@ PER_STEP = 64
 OWN, SEEN, CALLED, ADOPTED = "own", "seen", "called", "adopted"
 #: The version of a product of which only its being there matters.
 PRESENT = "*"
-_MAX_SEGMENTS = 4
+# Segments are merged when there are about this many records, or this many segments, to read.
+_MAX_RECORDS, _MAX_SEGMENTS = 200, 20
 _SUFFIX, _OPEN, _CLOSED = ".steps", ".open", ".jsonl"
 
 
@@ -42,6 +43,12 @@ def without_indexes(step: str) -> str:
     return re.sub(r"\[\d+\]", "[*]", step) if "[" in step else step
 
 
+def made_in(record: Record) -> dict[str, str]:
+    """The version of each product that a step has really left."""
+    products = record["products"].items()
+    return {path: version for path, (version, _) in products if version not in (ABSENT, PRESENT)}
+
+
 def _slice_key(step: str, manifest: Any) -> str:
     return f"{without_indexes(step)} {manifest}"
 
@@ -54,6 +61,7 @@ class Records:
         self.recipe = os.path.basename(directory).removesuffix(_SUFFIX)
         self._segment = os.path.join(directory, run or os.urandom(8).hex())
         self._journal: Journal | None = None
+        self._added = 0
         self._lock = threading.Lock()
         self._segments = durable.names_in(directory)
         self._is_loaded = not self._segments
@@ -119,6 +127,7 @@ class Records:
             if self._journal is None:
                 self._journal = Journal(self._segment + _OPEN, {"owner": Owner.this_process()})
             self._journal.append(record)
+            self._added += 1
 
     def close(self) -> None:
         """End this run's segment, and merge the closed ones if they are many."""
@@ -126,7 +135,8 @@ class Records:
             self._journal.close()
             self._journal = None
             os.replace(self._segment + _OPEN, self._segment + _CLOSED)
-            if len(self._segments) >= _MAX_SEGMENTS:
+            count = len(self._segments)
+            if count >= _MAX_SEGMENTS or (count >= 4 and count * self._added >= _MAX_RECORDS):
                 self._merge()
 
     def _load(self) -> None:
