@@ -1,10 +1,11 @@
 """A tool that writes an input which its cab declares read-only."""
 
+import os
 from pathlib import Path
 
 import pytest
 
-from kit import recipe, sh
+from kit import make_table, recipe, sh
 from published import write
 from reduction import data, observe, ran, reduction, settings, writer
 from shinobi.exceptions import RerunError, StepError
@@ -56,3 +57,21 @@ def test_a_write_to_a_file_that_is_declared_read_only_fails():
     assert sly('touch "$1"', "File")(path="sky.txt").success
     with pytest.raises(StepError, match=r"sky\.txt changed.*read-only"):
         sly('echo more >> "$1"', "File")(path="sky.txt")
+
+
+def test_a_step_that_reads_many_tables_holds_few_files_open(reflink_workspace):
+    tables = [make_table(f"{n}.ms") for n in range(100)]
+    for table in tables:
+        with open(table / "data", "wb") as file:
+            file.truncate(1 << 20)
+    count = sly("ls /proc/$PPID/fd", "List[MS]")
+    before = len(os.listdir("/proc/self/fd"))
+    assert len(count(path=tables).stdout.split()) < before + 64
+
+
+def test_with_reflinks_a_large_file_is_put_back(reflink_workspace):
+    observe()
+    os.truncate("obs.ms/data", 20 << 20)
+    with pytest.raises(StepError, match="was rolled back"):
+        sly('echo model > "$1/data"')(path="obs.ms")
+    assert os.path.getsize("obs.ms/data") == 20 << 20

@@ -34,7 +34,8 @@ class ReadOnly:
         paths = outermost(a for a in task.accesses if a.mode is Mode.READ)
         for path in paths - outermost(a for a in task.accesses if a.strict or a.writes()):
             if footprint.datasets.get(path) is False:
-                self._readings[path] = Reading(session, path, task.name, alone=alone)
+                share = 1 / len(footprint.datasets)
+                self._readings[path] = Reading(session, path, task.name, alone=alone, share=share)
             elif path in footprint.reads:
                 tree = transaction.observer.last_seen(path)
                 if "" in tree and tree[""].kind == FILE:
@@ -61,7 +62,9 @@ class Reading:
     That says that no other process of the run may be at the data.
     """
 
-    def __init__(self, session: "Session", path: str, step: str, *, alone: bool) -> None:
+    def __init__(
+        self, session: "Session", path: str, step: str, *, alone: bool, share: float = 1
+    ) -> None:
         self._session, self._path, self._step = session, path, step
         self._chain = chain = session.chains[path]
         with chain.lock:
@@ -70,7 +73,8 @@ class Reading:
             self._edits = chain.dataset.state.get("edits", 0)
         mode = session.run.settings.cache.snapshots.mode
         self._may_undo = mode != "off" and alone
-        self._standby = Standby(path, self._tree if self._may_undo else {}, reflink=mode != "copy")
+        kept = self._tree if self._may_undo else {}
+        self._standby = Standby(path, kept, reflink=mode != "copy", share=share)
 
     def is_intact(self) -> bool:
         """Whether the step has left the dataset itself alone."""

@@ -16,19 +16,20 @@ class Standby:
     """The smallest files in memory, and reflinks of the others.
 
     None has a name on disk, so a shared claim is enough, and a kill leaves nothing behind.
+    It takes that `share` of the memory and descriptors that a step may use so.
     """
 
-    def __init__(self, path: str, tree: Tree, *, reflink: bool) -> None:
+    def __init__(self, path: str, tree: Tree, *, reflink: bool, share: float) -> None:
         self._path, self._open = path, ExitStack()
         self._small: dict[str, bytes] = {}
         self._clones: dict[str, str] = {}
         files = [(e.size, name) for name, e in tree.items() if e.kind in (FILE, VOLATILE)]
-        room = _IN_MEMORY
+        room, most = _IN_MEMORY * share, int(_MOST_CLONES * share) if reflink else 0
         with suppress(OSError):
             for size, name in sorted(files):
                 if (room := room - size) >= 0:
                     self._read(name, tree[name])
-                elif not (reflink and self._clone(name, tree[name])):
+                elif not (len(self._clones) < most and self._clone(name, tree[name])):
                     break
 
     def _read(self, name: str, entry: Entry) -> None:
@@ -43,7 +44,7 @@ class Standby:
         with open(self._path + name, "rb") as file:
             if is_done := reflink_file(file, clone) and _is_still(entry, file.fileno()):
                 self._clones[name] = f"/proc/self/fd/{clone.fileno()}"
-        return is_done and len(self._clones) < _MOST_CLONES
+        return is_done
 
     @contextmanager
     def files(self) -> Iterator[dict[str, str]]:
