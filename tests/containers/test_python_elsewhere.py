@@ -159,3 +159,20 @@ def test_a_package_that_is_installed_in_it_is_no_cache_hit(environment):
     (info / "RECORD").write_text("tool.py,sha256=abc,3\n")
     second = cab(cache=True)
     assert (second.cached, second.venv_digest == first.venv_digest) == (False, False)
+
+
+def add_up(pair, options):
+    return Pair(pair.left + options.offset)
+
+
+def test_a_function_may_give_its_helpers_and_values_to_a_pool(environment):
+    @pystep(venv=str(environment), backend="venv")
+    def spread(options: Options) -> None:
+        import multiprocessing
+
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(pool.starmap(add_up, [(Pair(1), options), (Pair(2), options)]))
+
+    assert spread(options=Options()).stdout == (
+        "[Pair(left=2, right=None), Pair(left=3, right=None)]\n"
+    )

@@ -63,9 +63,9 @@ def import_with_parts(names: List[str]) -> ModuleType:
     return importlib.import_module(names[0])
 
 
-def make_model(name: str, members: Dict[str, Any]) -> type:
+def make_model(name: str, members: Dict[str, Any]) -> Any:
     """A model class, from its `_defaults` and methods."""
-    return type(name, (Model,), members)
+    return _published(type(name, (Model,), members))
 
 
 def make_instance(cls: type, values: Dict[str, Any]) -> Any:
@@ -87,10 +87,21 @@ def make_definition(source: List[Any], name: str, namespace: Dict[str, Any]) -> 
         node.decorator_list, node.args.defaults = [], []
         node.args.kw_defaults = [None] * len(node.args.kwonlyargs)
     if isinstance(node, ast.Lambda):
-        return eval(compile(ast.Expression(node), filename, "eval"), namespace)
+        return _published(eval(compile(ast.Expression(node), filename, "eval"), namespace))
     module.body = [node]
     exec(compile(module, filename, "exec"), namespace)
-    return namespace[name]
+    return _published(namespace[name])
+
+
+def _published(made: Any) -> Any:
+    """Put it where pickle finds it by name, so that it can be sent to a pool's forks."""
+    home = sys.modules.setdefault("shinobi_step", ModuleType("shinobi_step"))
+    name = made.__name__
+    while hasattr(home, name):
+        name += "_"
+    made.__module__, made.__qualname__ = home.__name__, name
+    setattr(home, name, made)
+    return made
 
 
 def _begins_on(node: Any, number: int) -> bool:
