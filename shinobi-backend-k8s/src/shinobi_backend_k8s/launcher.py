@@ -92,21 +92,21 @@ class KubernetesLauncher(ClusterLauncher):
 
     def _create(self, manifests: dict[Ticket, Object]) -> None:
         if not manifests:
-            return None
+            return
         self._unsure |= manifests
         listing = {"apiVersion": "v1", "kind": "List", "items": list(manifests.values())}
         try:
             self.site.kubectl("create", "--validate=false", "-f", "-", text=json.dumps(listing))
         except CommandError as error:
             if _FULL.search(str(error)):
-                return self.warn_once("full", f"waiting for room in the namespace: {error}")
+                self.warn_once("full", f"waiting for room in the namespace: {error}")
+                return
             if not _REFUSED.search(str(error)):
                 raise
             for ticket in manifests:
                 self._condemn(ticket, BackendError(f"Kubernetes refused its Job: {error}"))
         for ticket in manifests:
             del self._unsure[ticket]
-        return None
 
     def _condemn(self, ticket: Ticket, verdict: Exit | BackendError) -> None:
         self._verdicts.setdefault(ticket, verdict)
