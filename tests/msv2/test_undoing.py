@@ -23,7 +23,7 @@ from strict_kit import (
     value,
 )
 
-from cluster_kit import claims, status
+from cluster_kit import status
 from kit import recipe
 from reduction import ran, settings
 from shinobi.exceptions import DatasetLifecycleViolationError as Violation, RerunError, StepError
@@ -131,7 +131,7 @@ def test_a_submitted_reader_that_writes_is_rolled_back(slurm, ninja, before):
     first = value()
     found = submit(ninja, before | {"look": "bump(opened(ms))"}, code=1)
     assert "obs.ms was rolled back" in found["problem"]
-    assert (value(), claims()) == (first + len(before), [])
+    assert (value(), os.listdir(".shinobi/claims")) == (first + len(before), [])
     assert doing("")(ms="obs.ms").success
 
 
