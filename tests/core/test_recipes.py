@@ -292,3 +292,31 @@ def test_typos_in_python_get_the_nearest_name():
         sh("true", wrangler={})
     with pytest.raises(AttributeError, match="did you mean 'numbers'"):
         _ = count(to=1).number
+
+
+def test_an_iterator_that_is_given_for_a_list_loses_no_item():
+    Path("a.txt").touch()
+    cab = sh('echo "$@"', {"files": "List[File]"})
+
+    def glob():
+        return Path().glob("*.txt")
+
+    @step(cab)
+    def driver(ctx):
+        return ctx.run(files=glob())
+
+    constant = recipe().add_step("s", cab, files=glob())
+    results = [
+        cab(files=glob(), cache=True),
+        constant(),
+        constant(),
+        recipe().add_step("s", cab, scatter="files", files=[glob()])(),
+        recipe().add_step("s", cab, files=[])(overrides={"s.files": glob()}),
+        driver(files=[]),
+    ]
+    assert [result.stdout for result in results] == ["a.txt\n"] * 6
+
+
+def test_a_function_that_is_no_step_is_refused():
+    with pytest.raises(TypeError, match="decorated step"):
+        shinobi.run(print)

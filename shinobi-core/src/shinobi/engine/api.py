@@ -24,7 +24,8 @@ from shinobi.rerun.session import Session
 from shinobi.resources import Budget
 from shinobi.results import StepResult
 from shinobi.schema.scope import Cab, Scope
-from shinobi.schema.stepref import StepRef, scope_of
+from shinobi.schema.stepref import StepRef, scope_of, with_lists
+from shinobi.schema.templates import listed
 from shinobi.store import REMOTE_RUN
 
 Target = Scope | StepRef
@@ -58,7 +59,10 @@ def run(
 
     A cab that fails gives a result with its `returncode`; a recipe raises `CabRunError`.
     """
-    inputs = dict(inputs or {})
+    if not isinstance(target, Target):
+        raise TypeError(f"only a Cab, a Recipe or a decorated step can be run, not {target!r}")
+    inputs = with_lists(scope_of(target), inputs or {})
+    overrides = overrides and {key: listed(value) for key, value in overrides.items()}
     if max_workers is not None and max_workers < 1:
         raise ParameterError(f"max_workers must be at least 1, not {max_workers}")
     if (caller := current.get()) and not caller.over:

@@ -12,6 +12,7 @@ from shinobi.remote.runner import Importer
 from shinobi.results import StepResult
 from shinobi.schema.recipe import Recipe
 from shinobi.schema.scope import Cab, Scope
+from shinobi.schema.stepref import with_lists
 from shinobi.schema.validation import private_copy
 
 #: Runs a scope with these inputs, under that name, as a call of the attempt's function.
@@ -76,6 +77,6 @@ class ExecContext(Importer):
                 " return the result from the function"
             )
         name = attempt.name_call(scope.name if isinstance(scope, Cab) else "")
-        inputs = attempt.task.given | overrides
+        inputs = attempt.task.given | with_lists(scope, overrides)
         self.outputs = self._caller(attempt, scope.with_backend(backend), inputs, name)
         return self.outputs

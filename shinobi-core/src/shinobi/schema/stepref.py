@@ -1,6 +1,6 @@
 """A scope with a name, wiring and constants: one step of a recipe."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ConfigDict, Field, InstanceOf
@@ -8,6 +8,8 @@ from pydantic import ConfigDict, Field, InstanceOf
 from shinobi.declaration import Declaration
 from shinobi.resources import Resources
 from shinobi.schema.scope import Scope, call
+from shinobi.schema.templates import listed
+from shinobi.schema.text import annotation_of, split_types
 from shinobi.schema.wiring import split_arguments
 
 if TYPE_CHECKING:
@@ -70,6 +72,18 @@ def scope_of(target: Scope | StepRef) -> Scope:
     return target.step if isinstance(target, StepRef) else target
 
 
+def with_lists(scope: Scope, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Inputs are read several times, so an iterator for a list, such as a glob, is read now."""
+    values = dict(arguments)
+    for name, value in arguments.items():
+        if (
+            isinstance(value, Iterator | list | tuple)
+            and split_types(annotation_of(scope, name))[1]
+        ):
+            values[name] = listed(value)
+    return values
+
+
 Scatter = Sequence[str] | ScatterSpec | None
 
 
@@ -92,7 +106,7 @@ def bind(
     # These two are ours, unless the scope has inputs of the same names.
     ours = {"after", "backend"}.intersection(arguments).difference(target.inputs_model.model_fields)
     options = {option: arguments.pop(option) for option in ours}
-    wiring, params = split_arguments(arguments)
+    wiring, params = split_arguments(with_lists(target, arguments))
     if scatter is not None and not isinstance(scatter, ScatterSpec):
         scatter = ScatterSpec(fields=_names(scatter))
     return StepRef(

@@ -42,6 +42,14 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
+def listed(value: Any) -> Any:
+    """`value`, with a list in place of each iterator. If it holds none, that very object."""
+    if isinstance(value, Iterator | list | tuple):
+        if any(isinstance(leaf, Iterator) for leaf in leaves(value)):
+            return [listed(item) for item in value]
+    return value
+
+
 def paths_in(value: Any) -> Iterator[PurePath]:
     """The paths that `value` holds, those of product families and bundles among them."""
     for leaf in leaves(value):
