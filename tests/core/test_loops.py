@@ -5,6 +5,7 @@ import pytest
 from kit import BaseModel, recipe, sh, words
 from shinobi import fmt, pystep
 from shinobi.graph import RecipeGraphError
+from shinobi.resources import Resources
 
 
 class Grown(BaseModel):
@@ -116,3 +117,12 @@ def test_until_must_be_a_boolean_or_a_path():
         recipe().add_loop("L", grow, max_iter=2, until="x", carry={}, x=1)
     with pytest.raises(RecipeGraphError, match="did you mean 'enough'"):
         recipe().add_loop("L", grow, max_iter=2, until="enuogh", carry={}, x=1)
+
+
+def test_the_steps_of_a_body_have_its_resources_as_they_would_outside_a_loop():
+    body = recipe({}, {"done": "File"}).with_resources(Resources(cpus=1))
+    body.add_step("s", sh("touch end", {}, {"done": "File"}, meta={"done": {"implicit": "end"}}))
+    body.set_output("done", body.outputs.s.done)
+    r = recipe()
+    r.add_loop("loop", body, max_iter=1, until="done", carry={})
+    assert r().sub_results["loop.1.s"].resources == Resources(cpus=1)

@@ -1,6 +1,8 @@
 """Steps that touch one path are ordered, whatever the wiring and the number of workers."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -128,3 +130,59 @@ def test_a_path_in_a_list_is_known_by_any_of_its_names(alias):
     r = recipe().add_step("a", cab, made=["x", "real/out"]).add_step("b", cab, made=["y", alias])
     with pytest.raises(ValueError, match="would each create"):
         r()
+
+
+class Setup(BaseModel):
+    files: dict[str, list[Path]]
+
+
+@dataclass
+class Plain:
+    file: Path
+
+
+@pytest.mark.parametrize(
+    ("kind", "holding"),
+    [
+        (dict[str, Path], lambda path: {"a": path}),
+        (Setup, lambda path: Setup(files={"a": [path]})),
+        (list[Plain], lambda path: [Plain(path)]),
+        (Any, lambda path: path),
+    ],
+)
+def test_a_path_within_a_structure_is_an_input(kind, holding):
+    @pystep(cache=True)
+    def read(given: kind) -> None: ...
+
+    (path := Path("sky.txt")).write_text("old")
+    read(given=holding(path))
+    assert read(given=holding(path)).cached
+    path.write_text("newer")
+    assert not read(given=holding(path)).cached
+
+
+def test_a_path_within_an_output_is_a_product():
+    class Made(BaseModel):
+        setup: Setup
+
+    @pystep(cache=True)
+    def make() -> Made:
+        Path("mask").write_text("made")
+        return Made(setup=Setup(files={"a": ["mask"]}))
+
+    make()
+    assert make().cached
+    Path("mask").unlink()
+    assert not make().cached
+
+
+def test_a_table_within_a_structure_is_rolled_back():
+    @pystep()
+    def spoil(setup: Setup) -> None:
+        (setup.files["ms"][0] / "junk").touch()
+        raise ValueError("half-way")
+
+    make_table("obs.ms")
+    with pytest.raises(ValueError, match="half-way"):
+        spoil(setup=Setup(files={"ms": ["obs.ms"]}))
+    assert not Path("obs.ms/junk").exists()

@@ -7,12 +7,12 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shinobi.exceptions import ParameterError
-from shinobi.schema.annotations import path_fields
+from shinobi.schema.annotations import may_hide_paths, path_fields
 from shinobi.schema.decorators import PyFunction
 from shinobi.schema.params import NO_META, Mutability
 from shinobi.schema.paths import mutated_path_fields, readonly_path_fields
 from shinobi.schema.scope import Scope
-from shinobi.schema.templates import Unknown, leaves
+from shinobi.schema.templates import Unknown, leaves, paths_in
 
 if TYPE_CHECKING:
     from shinobi.schema.families import Candidate
@@ -98,6 +98,8 @@ class Roles:
         self._exclusive = {access.field for access in scope.dataset_accesses if access.exclusive}
         paths = path_fields(scope.inputs_model).union(self.outputs)
         self._inputs = {n: self._role(n) for n in scope.inputs_model.model_fields if n in paths}
+        others = (item for item in scope.inputs_model.model_fields.items() if item[0] not in paths)
+        self._structured = [name for name, field in others if may_hide_paths(field.annotation)]
 
     def _role(self, name: str) -> tuple[Mode, bool]:
         """The mode of a path input, and whether it must exist."""
@@ -155,7 +157,18 @@ class Roles:
             if access.path != ANYWHERE
         ]
         products += (member for member in members if not member.kept)
+        if self._structured:
+            given += self._within_structures(inputs, {a.path for a in (*given, *products)})
         return _reconcile(given, products) if products else given
+
+    def _within_structures(self, inputs: Mapping[str, Any], known: set[str]) -> list[Access]:
+        """A path in a dict or a model is an input of which nothing is declared."""
+        return [
+            access
+            for name in self._structured
+            for access in _accesses(name, [*paths_in(inputs.get(name))], Mode.USE, False, False)
+            if access.path not in known
+        ]
 
 
 class _RealPaths:

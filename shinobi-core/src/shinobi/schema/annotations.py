@@ -4,7 +4,7 @@ from collections import abc
 from functools import lru_cache
 from pathlib import PurePath
 from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
@@ -43,6 +43,17 @@ def holds_paths(annotation: Any) -> bool:
         or any(map(holds_paths, item_types(each) or ()))
         for each in alternatives(annotation)
     )
+
+
+def may_hide_paths(annotation: Any) -> bool:
+    """Whether only a value can tell if it holds paths, as for a dict, a model or `Any`."""
+    for each in alternatives(annotation):
+        if (items := item_types(each)) is not None:
+            if any(map(may_hide_paths, items)):
+                return True
+        elif each not in (str, int, float, bool) and get_origin(each) is not Literal:
+            return True
+    return False
 
 
 @lru_cache(maxsize=4096)

@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from functools import lru_cache
 from pathlib import PurePath
 from string import Formatter
 from typing import Any
 
-from shinobi.schema.annotations import COLLECTIONS
+from pydantic import BaseModel
+
+from shinobi.schema.annotations import COLLECTIONS, values_of
 from shinobi.secrets import is_masked
+
+_ATOMS = (str, int, float, type(None), type)
 
 
 class Unknown:
@@ -50,13 +55,27 @@ def listed(value: Any) -> Any:
     return value
 
 
-def paths_in(value: Any) -> Iterator[PurePath]:
-    """The paths that `value` holds, those of product families and bundles among them."""
+def paths_in(value: Any, _seen: set[int] | None = None) -> Iterator[PurePath]:
+    """The paths that `value` holds at any depth: in models, dataclasses and families too."""
+    seen = set() if _seen is None else _seen
     for leaf in leaves(value):
         if isinstance(leaf, PurePath):
             yield leaf
+        elif isinstance(leaf, _ATOMS) or id(leaf) in seen:
+            continue
         elif hasattr(type(leaf), "held_paths"):
             yield from leaf.held_paths()
+        else:
+            seen.add(id(leaf))
+            yield from paths_in(_members(leaf), seen)
+
+
+def _members(value: Any) -> list[Any]:
+    if isinstance(value, BaseModel):
+        return list(values_of(value).values())
+    if is_dataclass(value):
+        return [getattr(value, field.name, None) for field in fields(value)]
+    return list(value.values()) if isinstance(value, dict) else []
 
 
 def is_known(value: Any) -> bool:

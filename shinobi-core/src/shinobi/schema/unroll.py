@@ -11,7 +11,7 @@ from shinobi.schema.scope import Scope
 from shinobi.schema.stepref import LoopIteration, StepRef
 from shinobi.schema.wiring import InputRef, OutputRef, is_wired, parts, split_arguments, substitute
 
-_INHERITED = ("backend", "cache", "cache_dir", "sandbox")
+_INHERITED = ("backend", "cache", "cache_dir", "sandbox", "resources")
 
 
 class Body(NamedTuple):
