@@ -91,4 +91,6 @@ def statuses(found):
 
 
 def claims():
-    return list(Path().glob("**/.shinobi/claims/*"))
+    """By os.walk, which unlike a glob passes over what a last job removes meanwhile."""
+    places = ((top, names) for top, _, names in os.walk(".") if top.endswith(".shinobi/claims"))
+    return [Path(top, name) for top, names in places for name in names]
