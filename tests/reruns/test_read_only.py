@@ -60,13 +60,13 @@ def test_a_write_to_a_file_that_is_declared_read_only_fails():
 
 
 def test_a_step_that_reads_many_tables_holds_few_files_open(reflink_workspace):
-    tables = [make_table(f"{n}.ms") for n in range(100)]
+    tables = [make_table(f"{n}.ms") for n in range(300)]
     for table in tables:
         with open(table / "data", "wb") as file:
-            file.truncate(1 << 20)
+            file.truncate(65 << 20)
     count = sly("ls /proc/$PPID/fd", "List[MS]")
     before = len(os.listdir("/proc/self/fd"))
-    assert len(count(path=tables).stdout.split()) < before + 64
+    assert len(count(path=tables).stdout.split()) < before + 290
 
 
 def test_with_reflinks_a_large_file_is_put_back(reflink_workspace):

@@ -4,7 +4,6 @@ import gc
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
@@ -13,8 +12,7 @@ from shinobi.engine.jobs import tool_of
 from shinobi.engine.run import Call
 from shinobi.exceptions import ShinobiError, in_step
 from shinobi.lifecycle import Columns, Contracts, Held, Occasion
-from shinobi.plan import Mode, Plan, Task
-from shinobi.plan.access import contains
+from shinobi.plan import Plan, Task
 from shinobi.rerun.choices import Role
 from shinobi.rerun.reading import Reading
 from shinobi.rerun.targets import existing_target, targets_of
@@ -60,20 +58,6 @@ def _backend(call: Call, task: Task) -> str:
     return tool[0] if tool else "native"
 
 
-def _reads_alone(plan: Plan, task: Task, path: str) -> bool:
-    """Whether the readers between the writers before and after `task` are wired in one line."""
-    readers: list[Task] = []
-    for other in plan.tasks():
-        near = [a for a in other.accesses if contains(a.path, path) or contains(path, a.path)]
-        if not any(access.path == path and access.writes() for access in near):
-            readers += [other] if any(access.mode is not Mode.PLACE for access in near) else []
-        elif task in readers:
-            break
-        else:
-            readers = []
-    return task in readers and all(first in then.needs for first, then in pairwise(readers))
-
-
 class Supervision:
     """The calls of a `Watch`, at their places in the pipeline."""
 
@@ -112,9 +96,7 @@ class Supervision:
         session = transaction.session
         for path in dict.fromkeys(session.dataset_around(path) or path for path in strict):
             if transaction.footprint.datasets.get(path) is False:
-                task = self._attempt.task
-                alone = not session.run.within or _reads_alone(session.plan, task, path)
-                self._readings.append(Reading(session, path, task.name, alone=alone))
+                self._readings.append(Reading(session, path, self._attempt.task))
         for target in targets_of(self._attempt.task):
             # If it can't be made, the step says so.
             with suppress(OSError):

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from contextlib import closing
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from shinobi.backends import PairedBackend
 from shinobi.exceptions import StepError, shortlist
-from shinobi.plan import Access, Mode
+from shinobi.plan import Access, Mode, Plan, Task
+from shinobi.plan.access import contains
 from shinobi.store.fingerprints import FILE, Tree, digest, scan
 from shinobi.store.standby import Standby
 
@@ -23,10 +24,6 @@ class ReadOnly:
         self._session = session
         self._readings: dict[str, Reading] = {}
         self._files: dict[str, Tree] = {}
-        backend = transaction.tool and session.run.backend(transaction.tool[0])
-        # A cluster may have thousands of steps in flight, too many to hold copies for.
-        is_far = isinstance(backend, PairedBackend) and not backend.launcher.local
-        alone = not (session.run.within or is_far)
 
         def outermost(accesses: Iterable[Access]) -> set[str]:
             return {session.dataset_around(a.path) or a.path for a in accesses}
@@ -34,8 +31,7 @@ class ReadOnly:
         paths = outermost(a for a in task.accesses if a.mode is Mode.READ)
         for path in paths - outermost(a for a in task.accesses if a.strict or a.writes()):
             if footprint.datasets.get(path) is False:
-                share = 1 / len(footprint.datasets)
-                self._readings[path] = Reading(session, path, task.name, alone=alone, share=share)
+                self._readings[path] = Reading(session, path, task)
             elif path in footprint.reads:
                 tree = transaction.observer.last_seen(path)
                 if "" in tree and tree[""].kind == FILE:
@@ -57,24 +53,21 @@ class ReadOnly:
 
 
 class Reading:
-    """Begins with the version that is on disk. Only if `alone` is a change undone.
+    """Begins with the version that is on disk."""
 
-    That says that no other process of the run may be at the data.
-    """
-
-    def __init__(
-        self, session: "Session", path: str, step: str, *, alone: bool, share: float = 1
-    ) -> None:
-        self._session, self._path, self._step = session, path, step
+    def __init__(self, session: "Session", path: str, task: Task) -> None:
+        self._session, self._path, self._step = session, path, task.name
         self._chain = chain = session.chains[path]
         with chain.lock:
             chain.readers += 1
             self._tree, self._obstacle = chain.dataset.tree, chain.obstacle
             self._edits = chain.dataset.state.get("edits", 0)
         mode = session.run.settings.cache.snapshots.mode
+        # The jobs of a detached run can't tell whether another is still at the data.
+        alone = not session.run.within or _reads_alone(session.plan, task, path)
         self._may_undo = mode != "off" and alone
         kept = self._tree if self._may_undo else {}
-        self._standby = Standby(path, kept, reflink=mode != "copy", share=share)
+        self._standby = Standby(path, kept, reflink=mode != "copy")
 
     def is_intact(self) -> bool:
         """Whether the step has left the dataset itself alone."""
@@ -135,6 +128,20 @@ class Reading:
                     f" was yours: ninja restore {dataset.shown} --to {changed[:8]}"
                 )
         return f"{dataset.shown} is marked as damaged: there is no snapshot of what changed"
+
+
+def _reads_alone(plan: Plan, task: Task, path: str) -> bool:
+    """Whether the readers between the writers before and after `task` are wired in one line."""
+    readers: list[Task] = []
+    for other in plan.tasks():
+        near = [a for a in other.accesses if contains(a.path, path) or contains(path, a.path)]
+        if not any(access.path == path and access.writes() for access in near):
+            readers += [other] if any(access.mode is not Mode.PLACE for access in near) else []
+        elif task in readers:
+            break
+        else:
+            readers = []
+    return task in readers and all(first in then.needs for first, then in pairwise(readers))
 
 
 def _own_part(tree: Tree) -> str:

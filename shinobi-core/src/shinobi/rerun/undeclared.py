@@ -67,18 +67,17 @@ def python_modules(task: Task, session: "Session", tool: "Tool | None") -> list[
     program, interpreter = session.scripts[key]
     words = [*task.argv[1:], *_IN_A_SHELL.findall(cab.command)]
     scripts = [word for word in words if word.endswith(".py") and os.path.isfile(word)]
-    scripts += [program] if program else []
     modules = _run_as_module(task.argv)
-    if not (scripts or modules):
+    if not (scripts or program or modules):
         return []
     from shinobi.cache.imports import files_behind, imports_in, search_path
 
     installed = search_path(interpreter or task.argv, {**os.environ, **cab.env}) if on_host else []
-    files = files_behind(modules, [session.run.workspace, *installed])
-    for script in map(os.path.realpath, scripts):
+    files = scripts + files_behind(modules, [session.run.workspace, *installed])
+    for script in map(os.path.realpath, filter(None, [program, *scripts])):
         with suppress(OSError), open(script, "rb") as file:
             search = [os.path.dirname(script), *installed]
-            files += [script, *files_behind(imports_in(file.read()), search)]
+            files += files_behind(imports_in(file.read()), search)
     return list(map(os.path.realpath, files))
 
 
