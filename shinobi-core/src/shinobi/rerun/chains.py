@@ -122,7 +122,7 @@ class Chain:
             elif self._has_our_steps(recipe, history):
                 problem = f"{dataset.shown} has been through these steps, as {name!r} in {where}"
                 if session.rewinds:
-                    self.obstacle, self.spoilt = f"{problem}; they can be run again there", True
+                    self.obstacle, self.spoilt = f"{problem}, which can run them again", True
                 else:
                     session.warn(f"{problem}, and they act on it as it is now")
 
