@@ -133,12 +133,11 @@ class Roles:
             for access in _accesses(name, inputs.get(name), mode, needed, name in self.outputs)
         ]
         # A table is a dataset, even where the cab takes its name as mere text.
-        texts = (
-            (n, v) for n, v in inputs.items() if n not in self._inputs and isinstance(v, str | list)
-        )
-        for name, text in ((name, leaf) for name, value in texts for leaf in leaves(value)):
-            if isinstance(text, str) and text and holds_table(text):
-                given += _accesses(name, text, self._role(name)[0], False, True)
+        for name, value in inputs.items():
+            if name not in self._inputs and isinstance(value, str | list):
+                for text in leaves(value):
+                    if isinstance(text, str) and text and holds_table(text):
+                        given += _accesses(name, text, self._role(name)[0], False, True)
         # To write where one of its own inputs is, is to change that in place.
         if read := {access.path for access in given if access.needed}:
             given = [
@@ -147,7 +146,6 @@ class Roles:
                 else a
                 for a in given
             ]
-        given += (member for member in members if member.kept)
         fields = self._scope.outputs_model.__pydantic_fields__
         products = [
             access
@@ -156,7 +154,8 @@ class Roles:
             for access in _accesses(name, declared.get(name), Mode.CREATE, False, True)
             if access.path != ANYWHERE
         ]
-        products += (member for member in members if not member.kept)
+        for member in members:
+            (given if member.kept else products).append(member)
         if self._structured:
             given += self._within_structures(inputs, {a.path for a in (*given, *products)})
         return _reconcile(given, products) if products else given
