@@ -113,6 +113,8 @@ POOL = """
     def long() -> None:
         with multiprocessing.get_context("fork").Pool(3) as pool:
             pool.map(work, [300, 300])
+
+    r = recipe().add_step("long", long)
 """
 
 
@@ -122,10 +124,11 @@ def test_a_pool_can_stop_a_worker_that_is_busy_in_compiled_code(ninja):
     assert not is_alive(int(words("pids")[0]))
 
 
+@pytest.mark.parametrize("workers", [1, 2])
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143)])
-def test_a_pools_workers_end_with_their_run(ninja, number, code):
+def test_a_pools_workers_end_with_their_run(ninja, number, code, workers):
     ninja.recipe(POOL)
-    process = ninja.start("run", "r.py:long")
+    process = ninja.start("run", "r.py:r", "-j", workers)
     wait_until(lambda: Path("pids").exists() and len(words("pids")) == 2)
     process.send_signal(number)
     assert process.wait(60) == code

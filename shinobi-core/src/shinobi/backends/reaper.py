@@ -17,8 +17,11 @@ def fork_name(marker: str) -> bytes:
     return f"ninja-{marker[-9:]}".encode()
 
 
-def survivors(marker: str, sessions: Collection[int], *, forks: bool = True) -> set[int]:
-    """The live processes of `sessions`, those with the variable `marker`, and the run's forks."""
+def survivors(marker: str, sessions: Collection[int], *, forks: bool = False) -> set[int]:
+    """The live processes of `sessions`, those with the variable `marker`, and any `forks`.
+
+    While a run lives, its forks are left to it: a pool hangs if an idle worker dies with its lock.
+    """
     found, others = set(), {}
     names = os.listdir("/proc") if os.path.isdir("/proc") else []
     for pid in map(int, filter(str.isdigit, names)):
@@ -43,7 +46,7 @@ def _is_marked(pid: int, marker: str) -> bool:
         return f"{marker}=1".encode() in file.read()
 
 
-def send(number: int, marker: str, sessions: Collection[int], *, forks: bool = True) -> bool:
+def send(number: int, marker: str, sessions: Collection[int], *, forks: bool = False) -> bool:
     """Signal them all, once each. Returns whether there were any."""
     pids = survivors(marker, sessions, forks=forks)
     for pid in pids:
@@ -56,10 +59,10 @@ def send(number: int, marker: str, sessions: Collection[int], *, forks: bool = T
     return bool(pids)
 
 
-def kill(marker: str, sessions: Collection[int]) -> None:
+def kill(marker: str, sessions: Collection[int], *, forks: bool = False) -> None:
     """Kill them all, and those that they start meanwhile."""
     deadline = time.monotonic() + 5
-    while send(signal.SIGKILL, marker, sessions) and time.monotonic() < deadline:
+    while send(signal.SIGKILL, marker, sessions, forks=forks) and time.monotonic() < deadline:
         time.sleep(0.01)
 
 
@@ -72,7 +75,7 @@ def _stamp(path: bytes, marker: str) -> None:
 
 if __name__ == "__main__":
     _, own_marker, *words = sys.argv
-    kill(own_marker, {int(word) for word in words if word.isdigit()})
+    kill(own_marker, {int(word) for word in words if word.isdigit()}, forks=True)
     for word in filter(lambda word: word.startswith("!"), words):
         with suppress(OSError):
             subprocess.run(bytes.fromhex(word[1:]).split(b"\0"))

@@ -94,8 +94,7 @@ class Watchdog:
     def terminate(self, grace: float) -> threading.Thread:
         """Send SIGTERM to all, and SIGKILL after `grace` seconds. The thread ends with them."""
         sessions = set(self._sessions)
-        # Forks are their function's to stop: a pool hangs if an idle worker dies with its lock.
-        reaper.send(signal.SIGTERM, self.marker, sessions, forks=False)
+        reaper.send(signal.SIGTERM, self.marker, sessions)
 
         def insist() -> None:
             deadline = time.monotonic() + grace
