@@ -121,7 +121,7 @@ def _is_product(access: Access, task: Task, session: "Session") -> bool:
 
 def _link_or_target(access: Access, task: Task, session: "Session") -> str:
     """A link that the step made is its product. Any other says where the product goes."""
-    if os.path.islink(access.shown):
+    if session.absolute(access.shown) != access.path and os.path.islink(access.shown):
         link = canonical(access.shown)
         if task.name in session.records(task).makers(session.relative(link)):
             return link

@@ -65,6 +65,8 @@ class Records:
         self._lock = threading.Lock()
         self._segments = durable.names_in(directory)
         self._is_loaded = not self._segments
+        #: Those added since the last question. Most runs of plain steps never ask one.
+        self._unapplied: list[Record] = []
         self._steps: dict[str, dict[str, Record]] = defaultdict(dict)
         self._trees: dict[str, Any] = {}
         self._left: dict[str, set[str]] = defaultdict(set)
@@ -123,7 +125,7 @@ class Records:
         record["time"] = time.time()
         with self._lock:
             if self._is_loaded:
-                self._apply(record)
+                self._unapplied.append(record)
             if self._journal is None:
                 self._journal = Journal(self._segment + _OPEN, {"owner": Owner.this_process()})
             self._journal.append(record)
@@ -140,8 +142,11 @@ class Records:
                 self._merge()
 
     def _load(self) -> None:
-        if not self._is_loaded:
+        if self._unapplied or not self._is_loaded:
             with self._lock:
+                for record in self._unapplied:
+                    self._apply(record)
+                self._unapplied.clear()
                 while not self._is_loaded:
                     # A segment that has gone was merged into one that a new listing will show.
                     with suppress(FileNotFoundError):
