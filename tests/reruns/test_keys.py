@@ -156,3 +156,20 @@ def test_a_method_that_is_added_to_a_model_counts():
     for method in (lambda self: 1, lambda self: 2):
         Gains.scaled = method
         assert hits(solve) == [False, True]
+
+
+def test_a_key_is_the_same_in_another_process(ninja, monkeypatch):
+    ninja.recipe("""
+        from typing import Annotated
+        from pydantic import AfterValidator
+
+        class Values(BaseModel):
+            fields: set[str] = {"a", "b", "c", "d", "e"}
+            name: Annotated[str, AfterValidator(lambda name: name.lower())] | None = None
+
+        t = Cab(name="t", command="echo", inputs_model=Values, outputs_model=Values)
+        t.policies.format = "<{0}>"
+    """)
+    for seed, expected in (("1", "'<a>,<b>,<c>,<d>,<e>'"), ("2", "1 cached")):
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        assert expected in ninja("run", "r.py:t", "--cache")

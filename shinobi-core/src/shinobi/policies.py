@@ -61,6 +61,8 @@ def _formatted(policies: Policies, value: Any, values: Mapping[str, Any]) -> Any
     """`value` after `split` and the templates. A list stays a list."""
     if policies.split and isinstance(value, str):
         value = value.split(policies.split)
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=lambda item: _text(policies, item))
     is_list = isinstance(value, COLLECTIONS)
     templates = policies.format_list if is_list else policies.format_list_scalar
     if not (templates or policies.format) or isinstance(value, bool) or not is_known(value):
@@ -109,8 +111,6 @@ def _tokens(policies: Policies, meta: ParamMeta, value: Any) -> list[str]:
         return [_text(policies, value)]
     style = _list_style(policies, meta)
     items = [_text(policies, item) for item in value]
-    if isinstance(value, set | frozenset):
-        items.sort()
     if style in ("list", "repeat"):
         return items
     separator = "," if style == "[]" else style

@@ -1,6 +1,7 @@
 """The nodes of a plan that do the work."""
 
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from functools import cached_property
@@ -54,7 +55,9 @@ class Traits:
         """All that turns what a cab's tool does into its outputs."""
         scope, fields = self._scope, self._scope.outputs_model.model_fields.items()
         types = [(name, field.annotation, field.is_required()) for name, field in fields]
-        return repr((types, self.cab and self.cab.wranglers, scope.harvest, self.families))
+        text = repr((types, self.cab and self.cab.wranglers, scope.harvest, self.families))
+        # A validator's address is another in each process.
+        return re.sub(r"(<function \S+) at 0x[0-9a-f]+>", r"\1>", text)
 
     @cached_property
     def _words(self) -> list[str]:

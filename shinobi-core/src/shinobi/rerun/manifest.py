@@ -59,9 +59,14 @@ def definition_of(task: Task, tool: str | None, has_tool: bool) -> dict[str, str
         "its tool": tool and brief_hash(tool),
         "its command line": brief_hash(task.argv, cab.env) if is_certain else None,
         "what it declares of its outputs": (
-            brief_hash(task.declared, task.traits.signature) if is_certain else None
+            brief_hash(_in_order(task.declared), task.traits.signature) if is_certain else None
         ),
     }
+
+
+def _in_order(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A set has another order in each process."""
+    return {n: sorted(v, key=repr) if type(v) in (set, frozenset) else v for n, v in values.items()}
 
 
 def code_of(task: Task, extra: Any) -> dict[str, str]:
