@@ -29,7 +29,7 @@ wide.add_step("each", tool, n=list(range(count)), scatter=["n"])
 # A scheduler that starts nothing until it has all the jobs and has been asked thrice, and then has
 # them all succeed.
 SIMULATED = {
-    "scontrol": "printf 'ClusterName = simulated\\nMaxArraySize = 1001\\n'",
+    "scontrol": "printf 'ClusterName = simulated\\nSLURM_VERSION = 0\\nMaxArraySize = 1001\\n'",
     "sbatch": """
         script=$(cat) id=$(($(wc -l < jobs) + 1))
         name=$(echo "$script" | sed -n 's/.*--job-name=//p')
