@@ -11,6 +11,7 @@ from pathlib import Path
 from kit import wait_until
 
 TESTBED = Path(__file__).parents[1] / ".ci/testbed"
+SUBMIT = ["compile", "r.py:r", "--submit"]
 
 
 class Slurm:
