@@ -133,3 +133,26 @@ def test_a_pools_workers_end_with_their_run(ninja, number, code, workers):
     process.send_signal(number)
     assert process.wait(60) == code
     wait_until(lambda: not any(is_alive(int(pid)) for pid in words("pids")))
+
+
+def test_a_printed_line_stays_whole_beside_another_steps_output(ninja):
+    ninja.recipe("""
+        from kit import wait_until
+
+        class Slow:
+            def __str__(self):
+                Path("begun").touch()
+                wait_until(Path("over").exists)
+                return "2"
+
+        @pystep()
+        def assess() -> None:
+            print("round", Slow())
+            print("unfinished", end="")
+
+        r = recipe(max_workers=2).add_step("assess", assess)
+        r.add_step("tool", sh("until [ -e begun ]; do sleep 0.01; done; echo between"))
+        r.add_step("then", sh("touch over"), after=["tool"])
+    """)
+    lines = ninja("run", "r.py:r").splitlines()
+    assert {"[assess] round 2", "[tool] between", "[assess] unfinished"} <= set(lines)

@@ -13,11 +13,16 @@ from shinobi.engine.attempt import Attempt, current
 from shinobi.events import Stream
 
 _lock = threading.Lock()
-_acting: set[Attempt] = set()
+#: For each function that is running, the start of a line that it has yet to end, by stream.
+_acting: dict[Attempt, dict[Stream, str]] = {}
+_LONGEST = 8192
 
 
 class _Router:
-    """Stands in for sys.stdout or sys.stderr."""
+    """Stands in for sys.stdout or sys.stderr, and buffers lines as a terminal's do.
+
+    `print` writes each of its arguments by itself, and another step's output could come between.
+    """
 
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
@@ -25,22 +30,34 @@ class _Router:
 
     def write(self, text: str) -> int:
         attempt = current.get()
-        if attempt is None or attempt.over:
+        if attempt is None or (begun := _acting.get(attempt)) is None:
             return int(self.original.write(text))
-        # The listeners print too.
-        token = current.set(None)
-        try:
-            if text:
-                attempt.write(self.stream, text.encode(errors="replace"))
-        finally:
-            current.reset(token)
+        line = begun[self.stream] = begun.get(self.stream, "") + text
+        if "\n" in text or "\r" in text or len(line) > _LONGEST:
+            _pass_on(attempt)
         return len(text)
+
+    def flush(self) -> None:
+        if attempt := current.get():
+            _pass_on(attempt)
+        self.original.flush()
 
     def writelines(self, lines: Iterable[str]) -> None:
         self.write("".join(lines))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.original, name)
+
+
+def _pass_on(attempt: Attempt) -> None:
+    # The listeners print too.
+    token, begun = current.set(None), _acting.get(attempt, {})
+    try:
+        for stream in list(begun):
+            if text := begun.pop(stream, ""):
+                attempt.write(stream, text.encode(errors="replace"))
+    finally:
+        current.reset(token)
 
 
 @contextmanager
@@ -52,7 +69,7 @@ def acting_as(attempt: Attempt) -> Iterator[None]:
     with _lock:
         if not _acting:
             sys.stdout, sys.stderr = _Router("stdout"), _Router("stderr")
-        _acting.add(attempt)
+        _acting[attempt] = {}
     token = current.set(attempt)
     attempt.run.in_functions.append(attempt.run.id)
     recorder, before = attempt.run.recorder, totals()
@@ -60,12 +77,13 @@ def acting_as(attempt: Attempt) -> Iterator[None]:
     try:
         yield
     finally:
+        _pass_on(attempt)
         if alone and alone == recorder.solitude():
             attempt.exit = Exit(0, used=used_since(before))
         attempt.run.in_functions.remove(attempt.run.id)
         current.reset(token)
         with _lock:
-            _acting.remove(attempt)
+            del _acting[attempt]
             for stream in STREAMS:
                 if not _acting and isinstance(router := getattr(sys, stream), _Router):
                     setattr(sys, stream, router.original)
