@@ -192,9 +192,9 @@ def test_two_plugins_may_not_offer_one_name(ninja, install):
 )
 def test_the_doctor_finds_a_fault_that_other_commands_can_do_without(ninja, install, hook, fault):
     install("faulty", f"{HOOK} {hook}")
-    found = ninja.fails("doctor")
-    assert re.search(rf"(?m)^problem +plugins: .*'faulty' \(faulty 1.0\).*{fault}", found)
-    assert found.endswith("1 problem found.\n")
+    # The environment may have problems of its own.
+    (found,) = re.findall(r"(?m)^problem +plugins: .*'faulty'.*", ninja.fails("doctor"))
+    assert re.search(rf"'faulty' \(faulty 1.0\).*{fault}", found)
     assert "Compare two runs" in ninja("--help")
 
 
